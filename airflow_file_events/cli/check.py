@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from argparse import Namespace
+from collections import Counter
+from operator import attrgetter
 
 from airflow_file_events.cli import flags
 from airflow_file_events.cli.dry_run import DryRun, dry_run
@@ -43,7 +45,8 @@ def check(args: Namespace) -> int:
             run = asyncio.run(dry_run(chosen, flags.window(args), limit, progress.show))
     except StoreError as error:
         raise StoreError(f"Cannot list {location.show(location.path)}: {error}") from error
-    verdicts = sorted(run.verdicts(), key=lambda reason: (_ORDER[reason.why], reason.name))
+    verdicts = sorted(run.verdicts(), key=attrgetter("name"))
+    verdicts.sort(key=lambda reason: _ORDER[reason.why])
     files = [
         {
             "name": (entry := reason.to_json())["name"],
@@ -54,8 +57,8 @@ def check(args: Namespace) -> int:
     ]
     rows = ((reason.name, _FIRES.get(reason.why, "no"), reason.explanation) for reason in verdicts)
     show(args.output, files, ("file", "fires", "why"), rows)
-    whys = [reason.why for reason in verdicts if reason.why is not Why.INCOMPLETE]
-    _sum_up(run, whys.count(Why.READY), len(whys))
+    whys = Counter(reason.why for reason in verdicts)
+    _sum_up(run, whys[Why.READY], len(verdicts) - whys[Why.INCOMPLETE])
     if run.queue_problem:
         raise StoreError(run.queue_problem)
     if chosen.notification_queue:

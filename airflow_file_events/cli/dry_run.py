@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from airflow_file_events.engine import clock
-from airflow_file_events.engine.delivery_tracker import DeliveryTracker
+from airflow_file_events.engine.delivery_tracker import DeliveryTracker, make_tracker
 from airflow_file_events.engine.explanations import explain
 from airflow_file_events.engine.mount_guard import Listing
 from airflow_file_events.engine.patience import Patience
@@ -48,8 +49,8 @@ class DryRun(Subscription):
         selection.needles, selection.scope = {""}, replace(selection.scope, prefixes=("",))
         selection.poke_interval = _NEVER
         self._leftovers = _Leftovers()
-        super().__init__(tracker := DeliveryTracker(selection, self._leftovers, window))
-        self._deliveries, self.groups = tracker, tracker.groups
+        super().__init__(tracker := make_tracker(selection, self._leftovers, window))
+        self.groups = tracker.groups if isinstance(tracker, DeliveryTracker) else None
         # A group cannot be judged by some of its files.
         self._limit, self._progress = 0 if self.groups else limit, progress
         self._listed: list[FileInfo] = []
@@ -114,10 +115,12 @@ class DryRun(Subscription):
     def verdicts(self) -> Iterator[Reason]:
         selection = self.tracker.selection
         cut, tracked = len(selection.folder), self.tracker.files
-        for path, candidate in tracked.items():
-            own = Reason(path[cut:], candidate.why, candidate.file.size, candidate.detail)
-            yield self._deliveries.in_view_of_groups(own)
-        yield from self._deliveries.group_reasons()
+        own = (Reason(path[cut:], each.why, each.file.size, each.detail) for path, each in tracked.items())
+        if isinstance(self.tracker, DeliveryTracker):
+            yield from map(self.tracker.in_view_of_groups, own)
+            yield from self.tracker.group_reasons()
+        else:
+            yield from own
         for path, file in self._leftovers.files.items():
             if path not in tracked:
                 yield explain(selection, file, Why.TOO_EARLY)
@@ -133,6 +136,8 @@ class DryRun(Subscription):
         test, cut = selection.matcher.matches, len(selection.folder)
         if limit < len(files):
             files.sort(key=lambda file: file.changed_at or file.modified_at, reverse=True)
+        else:  # Names often follow arrivals, and the tracker and the table are quicker with files in order.
+            files.sort(key=attrgetter("path"))
         for file in files:
             if test(file.path[cut:]):
                 matches.append(file)

@@ -52,14 +52,16 @@ def show(output: str, data: Any, headings: Sequence[str], rows: Iterable[Sequenc
         print(json.dumps(data))
     elif output == "yaml":
         print(compat.as_yaml(data), end="")
-    elif cells := [[printable("" if value is None else str(value)) for value in row] for row in rows]:
+    elif cells := [printable("" if value is None else str(value)) for row in rows for value in row]:
         print("\n".join(_table(headings, cells, ruled=output == "table")))
 
 
-def _table(headings: Sequence[str], cells: list[list[str]], ruled: bool) -> list[str]:
-    widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in zip(headings, *cells, strict=True)]
-    separator = " | " if ruled else "  "
-    lines = [separator.join(map(str.ljust, row, widths)).rstrip() for row in (headings, *cells)]
+def _table(headings: Sequence[str], cells: list[str], ruled: bool) -> list[str]:
+    """`cells` holds one row after another, as a list for each would keep the garbage collector busy."""
+    columns = [[heading, *cells[at :: len(headings)]] for at, heading in enumerate(headings)]
+    widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in columns]
+    template = (" | " if ruled else "  ").join(f"%-{width}s" for width in widths)
+    lines = [(template % row).rstrip() for row in zip(*columns, strict=True)]
     if ruled:
         lines.insert(1, "=+=".join("=" * width for width in widths))
     return lines

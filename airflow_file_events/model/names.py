@@ -9,8 +9,9 @@ from airflow_file_events.model.records import storable
 
 def printable(text: str) -> str:
     """Text that cannot forge a log line or drive a terminal."""
-    text = storable(text)
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in storable(text))
 
 
 def quoted(name: str) -> str:

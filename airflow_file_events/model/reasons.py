@@ -133,7 +133,7 @@ def show_time(seconds: float) -> str:
     return iso(seconds)[:19].replace("T", " ") + " UTC"
 
 
-class Reason(Struct, frozen=True):
+class Reason(Struct, frozen=True, gc=False):
     name: str
     """Relative to the watched folder."""
     why: Why
