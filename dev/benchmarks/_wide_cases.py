@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import io
+import sys
 from collections.abc import Callable
 from contextlib import aclosing, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
@@ -35,16 +36,19 @@ SHAPES = {
 
 class Job:
     def __init__(self, conn_id, shape, folder, count):
-        from airflow_file_events.model.location import parse_location
-
         self.count, self.some, self.records = count, max(1, int(count * _CHANGED)), []
-        self.location = parse_location(folder, conn_id)
         self.keywords = {
             "path": folder,
             "conn_id": conn_id,
             "include": SHAPES[shape].include,
             "stable_for": 0,
         }
+
+    @property
+    def location(self):
+        from airflow_file_events.model.location import parse_location
+
+        return parse_location(self.keywords["path"], self.keywords["conn_id"])
 
     async def list(self):
         """The store's own listing, which no interface can beat."""
@@ -115,12 +119,12 @@ async def _on_loop(call):
     return meter
 
 
-def measure(conn_id, shape, jobs):
+def measure(conn_id, shape, jobs, interfaces=INTERFACES):
     """For each job and interface, the time that it took and the worst stall of a triggerer's loop."""
     results = []
     for folder, count in jobs:
         job, costs = Job(conn_id, shape, folder, count), {}
-        for name in INTERFACES:
+        for name in interfaces:
             freeze_imports()
             if inspect.iscoroutinefunction(call := getattr(job, name)):
                 meter = asyncio.run(_on_loop(call))
@@ -129,4 +133,12 @@ def measure(conn_id, shape, jobs):
                     call()
             costs[name] = meter.wall, meter.worst_stall if name in ("sensor", "watcher") else 0.0
         results.append(costs)
+    return results
+
+
+def measure_with(code, *arguments):
+    """`measure`, with the package that lies in the folder `code`."""
+    sys.path.insert(0, code)
+    results = measure(*arguments)
+    assert sys.modules["airflow_file_events"].__file__.startswith(code)
     return results

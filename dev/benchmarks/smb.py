@@ -2,19 +2,26 @@
 
 import asyncio
 import re
+import tempfile
 import time
 from itertools import product
+from pathlib import Path
+from statistics import median
 
 from airflow.providers.samba.hooks.samba import SambaHook
 
 from airflow_file_events import FileEventTrigger
-from dev.benchmarks import _shares
+from dev.benchmarks import _shares, _wide_cases, wide
+from dev.benchmarks._local_cases import in_own_process
 from dev.benchmarks.measure import Meter, percentile
 from dev.benchmarks.report import duration, row, times
 from dev.harness import smb_server
+from dev.harness.airflow_home import ROOT
+from dev.harness.release import unpack_release
 from dev.harness.waiting import async_wait_until
 
 ARRIVALS, INTERVAL = 100, 5
+TAKEN = {"sensor": "A sensor takes 1,000 of 5,000 files", "watcher": "A watcher takes 5,000 files"}
 # A QUERY_DIRECTORY request whose pattern is "*".
 LISTING_REQUEST = re.compile(rb"\xfeSMB.{8}\x0e\x00.{76}\x02\x00.{4}\*\x00", re.DOTALL)
 
@@ -124,8 +131,26 @@ async def moves(folder) -> None:
     await _shares.moves(folder, loop_over_hook)
 
 
+async def taking(folder) -> None:
+    """The middle of three turns each, connecting included. A small folder comes first, for the imports."""
+    server, shape = folder.server, "long names"
+    jobs = [wide.filled(server, shape, count) for count in (10, 5000)]
+
+    def turn(code):
+        arguments = code, server.conn_id, shape, jobs, list(TAKEN)
+        return in_own_process("_wide_cases", _wide_cases.measure_with, *arguments)[-1]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        released = unpack_release(Path(scratch))
+        sides = list(zip(*((turn(released), turn(ROOT)) for _ in range(3)), strict=True))
+    for name, work in TAKEN.items():
+        old, new = (median(costs[name][0] for costs in side) for side in sides)
+        figures = f"{duration(old)} (release 0.1.0)", duration(new), times(old / new)
+        row(work, *figures, "3x faster", old >= 3 * new)
+
+
 def main() -> None:
-    _shares.run(smb_server.running, notification, listing, moves, _shares.stall)
+    _shares.run(smb_server.running, notification, listing, moves, _shares.stall, taking)
 
 
 if __name__ == "__main__":

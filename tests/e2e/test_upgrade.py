@@ -9,12 +9,10 @@ import pytest
 from airflow_file_events import FolderQueue
 from dev.harness import recording
 from dev.harness.airflow import Airflow
-from dev.harness.airflow_home import ROOT
-from dev.harness.missing import need
+from dev.harness.release import unpack_release
 
 pytestmark = pytest.mark.e2e
 
-RELEASE = "895a98c"
 PROMPT_RECOVERY = {
     "triggerer.job_heartbeat_sec": 2,
     "triggerer.triggerer_health_check_threshold": 10,
@@ -60,16 +58,7 @@ os._exit(0)
 
 @pytest.fixture
 def released(tmp_path):
-    """First on the path, it stands in for this code. The entry points that it uses are the same."""
-    folder = tmp_path / "released"
-    folder.mkdir()
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "airflow_file_events"], cwd=ROOT, capture_output=True
-    )
-    if archive.returncode:
-        need(f"the commit {RELEASE}", "git fetch --unshallow")
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    return folder
+    return unpack_release(tmp_path)
 
 
 def test_a_queue_goes_on_with_what_a_dead_consumer_held(released, tmp_path):
