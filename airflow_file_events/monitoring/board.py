@@ -15,13 +15,12 @@ from airflow_file_events.alerts import sizes
 from airflow_file_events.model.errors import InvalidDefinition
 from airflow_file_events.model.records import iso
 from airflow_file_events.monitoring import rhythm
-from airflow_file_events.monitoring.sensor_history import PastWait
+from airflow_file_events.monitoring.past_waits import KEPT, PastWait
 from airflow_file_events.monitoring.stored import Json
 from airflow_file_events.monitoring.watchers import Watcher
 from airflow_file_events.schedule.dates import parse_zone
 
 DAYS = 14
-LEARNS_FROM = timedelta(days=36)
 _ODD_SIZE_SHOWN_FOR = 86400.0
 
 
@@ -49,7 +48,7 @@ def of_watcher(watcher: Watcher, failures: Iterable[float], now: float, zone: tz
     except (msgspec.ValidationError, InvalidDefinition):
         history = _History()
     instants = list(accumulate(history.minutes, sub))[::-1]
-    if instants and instants[0] < max(0, instants[-1] - 2 * LEARNS_FROM // timedelta(minutes=1)):
+    if instants and instants[0] < max(0, instants[-1] - 2 * KEPT // timedelta(minutes=1)):
         instants = []  # No watcher wrote this.
     # What is sent to a feed that was put to rest is not known.
     is_resting = watcher.state in ("paused", "retired", "expired")

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from airflow_file_events.model.errors import InvalidDefinition
 from airflow_file_events.monitoring import board, failures, health
 from airflow_file_events.monitoring.access import Access
-from airflow_file_events.monitoring.sensor_history import recent_waits
+from airflow_file_events.monitoring.past_waits import KEPT, past_waits
 from airflow_file_events.monitoring.sensors import sensor_rows
 from airflow_file_events.monitoring.stored import Json
 from airflow_file_events.monitoring.watchers import all_watchers
@@ -30,8 +30,8 @@ def overview(session: Session, access: Access, timezone: object = None) -> list[
         count, times = tallies[each.asset.id]
         row = health.with_failures(each.summary(access), count)
         rows.append(row | {"board": board.of_watcher(each, times, now, zone)})
-    waits = recent_waits(session, access, datetime.now(UTC) - board.LEARNS_FROM)
-    for row in sensor_rows(session, access):
+    waits, last_runs = past_waits(session, access, datetime.now(UTC) - KEPT)
+    for row in sensor_rows(session, access, last_runs):
         rows.append(row | {"board": board.of_sensor(waits.get(row["name"], []), now, zone)})
     return [
         row | {"needs_attention": health.needs_attention(row)} for row in sorted(rows, key=health.urgency)

@@ -1,12 +1,9 @@
-"""What sensors' earlier waits took and left: for the search, a task's tab and the morning board."""
+"""What sensors' earlier waits took and left: for the search and a task's tab."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from itertools import islice
-from typing import Any, NamedTuple
 
 from sqlalchemy import and_, or_, select
 from sqlalchemy.orm import Session, aliased
@@ -26,51 +23,10 @@ from airflow_file_events.monitoring.sensors import (
 )
 from airflow_file_events.monitoring.stored import Json, as_dict, decode
 from airflow_file_events.operators.endings import ENDINGS_KEY
-from airflow_file_events.sensors.results import BRIEF_KEY, LISTED, MORE_KEY, TAKEN_FIELDS
+from airflow_file_events.sensors.results import LISTED, MORE_KEY, TAKEN_FIELDS
 
 _MOST_SEARCHED = 2000
 _BY_RUN_STATE = {"success": "succeeded", "failed": "run_failed"}
-
-
-class PastWait(NamedTuple):
-    run_id: str
-    outcome: str
-    """One of "on_time", "late", "missed", "failed", or "none" when no file came and none was needed."""
-    at: float
-    """When its last file arrived. With no file: when that was due, or else when the wait ended."""
-    files: int
-    size: int
-
-
-def recent_waits(session: Session, access: Access, since: datetime) -> dict[str, list[PastWait]]:
-    """By the name of the sensor's row, oldest first. Replays are left out."""
-    brief, found = aliased(Entry), defaultdict(list)
-    query = (
-        select_tasks(TaskInstance.end_date, brief.value)
-        .outerjoin(brief, and_(*is_same_task(brief, Entry), brief.key == BRIEF_KEY))
-        .where(TaskInstance.state.in_(ENDED), TaskInstance.end_date >= since)
-    )
-    for task in session.execute(query):
-        result = as_dict(decode(task.value))
-        if not access.may_see_tasks(task.dag_id) or result.get("replayed"):
-            continue
-        keys = ("arrived_at",) if result.get("arrived_at") else ("due_at", "ended_at")
-        at = min((datetime.fromisoformat(result[k]) for k in keys if result.get(k)), default=task.end_date)
-        outcome = _verdict(task, result, task.run_state == "failed" and access.may_see_runs(task.dag_id))
-        found[name_of(task)].append(
-            PastWait(task.run_id, outcome, at.timestamp(), result.get("count", 0), result.get("size", 0))
-        )
-    return {name: sorted(waits, key=lambda wait: wait.at) for name, waits in found.items()}
-
-
-def _verdict(task: Any, result: Json, run_failed: bool) -> str:
-    """The first release stored no result, and nor does a task that is killed."""
-    ending = result.get("ending") or {"success": "arrived", "skipped": "no_match"}.get(task.state)
-    if ending in ("no_match", "outside_window"):
-        return "missed"
-    if ending != "arrived" or task.state == "failed" or run_failed:
-        return "failed"
-    return "none" if result.get("count") == 0 else "late" if result.get("late") else "on_time"
 
 
 def with_files(session: Session, sensor: Sensor, name: NameQuery) -> Json:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from airflow.configuration import conf
-from sqlalchemy import Row, Select, and_, exists, func, or_, select
+from sqlalchemy import Row, Select, and_, bindparam, exists, func, or_, select
 from sqlalchemy.orm import Session, aliased
 
 from airflow_file_events.compat.database import (
@@ -178,14 +179,23 @@ def select_tasks(*columns: Any) -> Select[Any]:
     )
 
 
+def is_among(column: Any, numbers: Iterable[int]) -> Any:
+    """Written into the query, as a database takes only so many parameters."""
+    return column.in_(bindparam(None, sorted(numbers), column.type, expanding=True, literal_execute=True))
+
+
 def waiting_sensors(session: Session, access: Access) -> list[Sensor]:
     return load_sensors(session, access, TaskInstance.state.in_(UNFINISHED))
 
 
-def sensor_rows(session: Session, access: Access) -> list[Json]:
-    """Each wait in progress, and each task's last outcome. A new wait stands for one that went well."""
+def sensor_rows(session: Session, access: Access, last_runs: Iterable[int] | None = None) -> list[Json]:
+    """Each wait in progress, and each task's last outcome. A new wait stands for one that went well.
+
+    With `last_runs`, only those are searched for the outcomes.
+    """
+    among = [] if last_runs is None else [is_among(Entry.dag_run_id, last_runs)]
     waiting = [sensor.summary() for sensor in waiting_sensors(session, access)]
-    last = [sensor.summary() for sensor in _last_ended(session, access)]
+    last = [sensor.summary() for sensor in _last_ended(session, access, among)]
     arrivals, names = {row["name"]: row["last_arrival"] for row in last}, {row["name"] for row in waiting}
     return [
         *(row | {"last_arrival": arrivals.get(row["name"])} for row in waiting),
@@ -202,16 +212,17 @@ def sensor_of_task(
     raise NotFound("This task has not looked for files yet, or you may not see it.")
 
 
-def _last_ended(session: Session, access: Access) -> list[Sensor]:
+def _last_ended(session: Session, access: Access, among: list[Any]) -> list[Sensor]:
     """By the run's own time, so that a backfill hides nothing. Expired state is only deleted on request."""
     latest = (
         select_tasks()
         .with_only_columns(Entry.dag_id, Entry.task_id, func.max(DagRun.run_after).label("run_after"))
-        .where(TaskInstance.state.in_(ENDED))
+        .where(TaskInstance.state.in_(ENDED), *among)
         .group_by(Entry.dag_id, Entry.task_id)
         .subquery()
     )
     conditions = [
+        *among,
         TaskInstance.state.in_(ENDED),
         ~DagModel.is_stale,
         or_(Entry.expires_at.is_(None), Entry.expires_at > datetime.now(UTC)),

@@ -37,9 +37,12 @@ def add_wait(db, dag_id, age, state="success", ending=Ending.ARRIVED, names=("a.
     at, number = ago(age), next(_RUN_IDS)
     run = {"dag_id": dag_id, "run_id": f"run_{age}"}
     run_state = state if state in ("success", "failed") else "running"
-    db.add(DagRun, id=number, run_type="scheduled", run_after=at, state=run_state, log_template_id=1, **run)
+    facts = {"run_type": "scheduled", "run_after": at, "updated_at": at, "log_template_id": 1}
+    db.add(DagRun, id=number, state=run_state, **facts, **run)
     task = run | {"task_id": "wait"}
-    db.add(TaskInstance, id=uuid.uuid4(), state=state, end_date=at, pool="default_pool", **task)
+    db.add(
+        TaskInstance, id=uuid.uuid4(), state=state, end_date=at, updated_at=at, pool="default_pool", **task
+    )
     status = {"place": FOLDER, "last_scan": at.isoformat(), "reasons": Reasons().to_json(), **status}
     saved = {"status": status, "due_at": due and ago(due).isoformat()}
     stored = {STATE_KEY: saved}

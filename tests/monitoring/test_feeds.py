@@ -12,7 +12,7 @@ from sqlalchemy import func, select, update
 from airflow_file_events.monitoring import attention, board
 from airflow_file_events.monitoring.access import Access, Forbidden, Refused
 from airflow_file_events.monitoring.overview import overview
-from airflow_file_events.monitoring.sensor_history import PastWait
+from airflow_file_events.monitoring.past_waits import PastWait
 from airflow_file_events.monitoring.watchers import watcher_named
 from dev.harness.database import ago
 from dev.harness.histories import arrival_history

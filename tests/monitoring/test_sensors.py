@@ -4,13 +4,15 @@ import sys
 from pathlib import Path
 
 import pytest
+from airflow.models.dagrun import DagRun
 from airflow.models.task_state_store import TaskStateStoreModel
+from airflow.models.taskinstance import TaskInstance
 
-from airflow_file_events.monitoring import sensor_history
+from airflow_file_events.monitoring import past_waits, sensor_history
 from airflow_file_events.monitoring.access import Access
 from airflow_file_events.monitoring.names import NameQuery
 from airflow_file_events.monitoring.overview import overview
-from airflow_file_events.monitoring.sensor_history import recent_waits, sensor_files
+from airflow_file_events.monitoring.sensor_history import sensor_files
 from airflow_file_events.wait.plan import Ending
 from dev.harness.airflow_home import copy_empty_database
 from dev.harness.database import ago, database
@@ -31,6 +33,10 @@ def db(tmp_path):
 
 def rows(db):
     return [(row["run_id"], row["state"], row["needs_attention"]) for row in overview(db.session, Access())]
+
+
+def recent_waits(session, access, since):
+    return past_waits.past_waits(session, access, since).waits
 
 
 def search(db, name, access=None):
@@ -138,8 +144,42 @@ def test_the_number_of_queries_does_not_grow(db):
             add_sensor_dag(db, f"feed_{number}")
             add_wait(db, f"feed_{number}", 100)
             add_wait(db, f"feed_{number}", 1, "deferred", None)
+        rows(db)
         before = db.queries
         rows(db), search(db, "a.csv"), recent_waits(db.session, Access(), ago(DAY))
         return db.queries - before
 
     assert cost(range(1)) == cost(range(1, 30))
+
+
+def test_the_overview_reads_a_finished_wait_once(db, monkeypatch):
+    for day in range(1, 20):
+        add_wait(db, "sales", day * DAY)
+    rows(db)
+    read, decode = [], past_waits.decode
+    monkeypatch.setattr(past_waits, "decode", lambda value: read.append(value) or decode(value))
+    add_wait(db, "sales", 3600)
+    assert rows(db) == rows(db) == [("run_3600", "arrived", False)]
+    assert len(read) == 1
+
+
+def test_a_wait_that_was_read_before_follows_every_change(db):
+    def outcomes():
+        return [wait.outcome for wait in recent_waits(db.session, Access(), ago(14 * DAY))["sales.wait"]]
+
+    def change(model, day, **values):
+        db.session.query(model).filter_by(run_id=f"run_{day * DAY}").update(values)
+
+    for day in (4, 3, 2):
+        add_wait(db, "sales", day * DAY)
+    add_wait(db, "sales", DAY, "running")
+    assert outcomes() == ["on_time"] * 3
+    change(TaskInstance, 1, state="failed", updated_at=ago(DAY))  # By a machine whose clock is behind.
+    assert (outcomes()[3:], rows(db)) == (["failed"], [(f"run_{DAY}", "failed", True)])
+    change(TaskInstance, 4, state="failed")
+    change(DagRun, 3, _state="failed")
+    assert outcomes() == ["failed", "failed", "on_time", "failed"]
+    change(TaskInstance, 4, state=None)
+    assert outcomes() == ["failed", "on_time", "failed"]
+    db.session.query(TaskStateStoreModel).filter_by(run_id=f"run_{DAY}").delete()
+    assert (outcomes(), rows(db)) == (["failed", "on_time"], [(f"run_{2 * DAY}", "arrived", False)])
