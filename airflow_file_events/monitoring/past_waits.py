@@ -63,7 +63,7 @@ class History(NamedTuple):
 @dataclass
 class _Known:
     read_all_at: datetime
-    read_at: datetime | None = None
+    read_at: datetime
     entries: int = 0
     last_entry: int = 0
     open_runs: set[int] = field(default_factory=set)
@@ -96,12 +96,12 @@ def past_waits(session: Session, access: Access, since: datetime) -> History:
 
 def _refreshed(session: Session) -> _Known:
     now, database = datetime.now(UTC), session.get_bind()
-    known = _known.pop(database, None) or _Known(now)  # A read that fails leaves nothing half done.
+    known = _known.pop(database, None) or _Known(now, now)  # A read that fails leaves nothing half done.
     census = func.count(case((Entry.id <= known.last_entry, 1))), func.count(), func.max(Entry.id)
     kept, entries, last_entry = session.execute(select(*census).where(Entry.key == STATE_KEY)).one()
     if kept != known.entries or now - known.read_all_at > _READ_ALL_EVERY:
-        known = _Known(now)
-    if known.read_at:
+        known = _Known(now, now)
+    if known.ended:
         wanted = is_among(Entry.dag_run_id, _changed_runs(session, known, known.read_at - _OVERLAP))
     else:
         is_current = Entry.expires_at.is_(None), Entry.expires_at > now, TaskInstance.state.not_in(ENDED)

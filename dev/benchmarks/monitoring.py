@@ -65,6 +65,7 @@ def best(call: Callable[[], object], repeats: int = 5) -> float:
 
 def queries(db: Database) -> tuple[int, int]:
     """For the overview, and for a page of history."""
+    overview(db.session, Access())  # The first one of a process reads all past waits, in another way.
     start = db.queries
     overview(db.session, Access())
     middle = db.queries
