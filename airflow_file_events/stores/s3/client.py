@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import aiohttp
@@ -17,6 +17,7 @@ from botocore import UNSIGNED
 from botocore import exceptions as boto
 from botocore.credentials import RefreshableCredentials
 from botocore.parsers import ResponseParserError
+from botocore.utils import parse_timestamp
 
 from airflow_file_events.model.errors import (
     AccessDenied,
@@ -160,6 +161,9 @@ def _build_client(connection: Connection | None, service: str, region: str | Non
 
     login = SessionFactory(conn=settings, config=settings.botocore_config).create_session()
     session = BaseSessionFactory(conn=None).get_async_session()
+    # Reading a date is a tenth of a look at an object, and a move meets the same few again and again.
+    parsers = session.get_component("response_parser_factory")
+    parsers.set_parser_defaults(timestamp_parser=lru_cache(maxsize=256)(parse_timestamp))
     if settings.profile_name:
         session.set_config_variable("profile", settings.profile_name)
     if config.signature_version is not UNSIGNED:
