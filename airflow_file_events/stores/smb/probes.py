@@ -42,8 +42,9 @@ def probe(share: Any, names: Sequence[str]) -> list[Facts | None]:
     """The facts of each file that may be read and has no writer. Any other needs an ordinary look."""
     connection, ids = share.session.connection, (share.session.session_id, share.tree_connect_id)
     sent = [connection.send_compound([_create(name), _CLOSE], *ids, related=True) for name in names]
-    answers = [[_answer(connection, request) for request in requests] for requests in sent]
-    return [_facts(opened) if opened and closed else None for opened, closed in answers]
+    # From the last, so that this thread sleeps once. Each waking takes the GIL from the one that reads.
+    answers = [[_answer(connection, request) for request in requests[::-1]] for requests in sent[::-1]]
+    return [_facts(opened) if opened and closed else None for closed, opened in answers[::-1]]
 
 
 def _create(name: str) -> _Packed:
