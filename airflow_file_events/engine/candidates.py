@@ -39,6 +39,8 @@ class Candidate(Struct, gc=False):
     """It has passed its inspection, so only a marker or other files can hold it."""
     identity: str | None = None
     content: str | None = None
+    position: Position = (0, "")
+    """Its entry in the heap of its state, if that has one. Any other entry for its path is outdated."""
 
     @classmethod
     def met(cls, file: FileInfo, now: Moment, absent_at: float | None) -> Candidate:
@@ -92,9 +94,10 @@ class Candidates:
         candidate.why, candidate.due, candidate.detail = why, due, detail
         self.by_path[path] = members[path] = candidate
         if (heap := self._heaps.get(why)) is not None:
+            candidate.position = self.order(candidate.file, candidate.arrived_at)
+            heapq.heappush(heap, candidate.position)
             if len(heap) > 1024 + 4 * len(members):
-                heap[:] = sorted(self.order(each.file, each.arrived_at) for each in members.values())
-            heapq.heappush(heap, self.order(candidate.file, candidate.arrived_at))
+                heap[:] = sorted(each.position for each in members.values())
         self.revision += 1
         if self.on_change:
             self.on_change(path)
@@ -126,19 +129,19 @@ class Candidates:
         heap, members = self._heaps[why], self._by_state[why]
         while heap:
             candidate = members.get(heap[0][1])
-            if candidate and self.order(candidate.file, candidate.arrived_at) == heap[0]:
+            if candidate and candidate.position is heap[0]:
                 return candidate
             heapq.heappop(heap)
         return None
 
     def pop_first(self, why: Why, limit: int) -> list[Candidate]:
         """The caller must move each on, or remove it."""
-        heap, members, found = self._heaps[why], self._by_state[why], dict[str, Candidate]()
+        heap, members, found = self._heaps[why], self._by_state[why], list[Candidate]()
         while heap and len(found) < limit:
             candidate = members.get((position := heapq.heappop(heap))[1])
-            if candidate and self.order(candidate.file, candidate.arrived_at) == position:
-                found[position[1]] = candidate
-        return list(found.values())
+            if candidate and candidate.position is position:
+                found.append(candidate)
+        return found
 
     def states(self) -> Iterator[tuple[Why, int, list[Candidate]]]:
         for why, members in self._by_state.items():

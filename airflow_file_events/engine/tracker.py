@@ -88,7 +88,7 @@ class Tracker:
     def is_next_ready(self) -> bool:
         """A ready file comes before all that await inspection, which can only move a file back."""
         ready, checking = self._candidates.first(Why.READY), self._candidates.first(Why.CHECKING)
-        return ready is not None and (checking is None or self.order(ready) < self.order(checking))
+        return ready is not None and (checking is None or ready.position < checking.position)
 
     @property
     def needs_listing(self) -> bool:

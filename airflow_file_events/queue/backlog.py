@@ -45,7 +45,8 @@ class Backlog:
             parked = [*tracker.unsettled(), *tracker.having(Why.EMPTY).values()]
             doubtful += [one.file for one in parked if snapshot.get(one.file.path) == one.file]
         whole = await self._layout.vouched(doubtful)
-        whole.update(file.path for file in doubtful if self.settled.get(file.path) == file.version)
+        if self.settled:
+            whole.update(file.path for file in doubtful if self.settled.get(file.path) == file.version)
 
         now, self._snapshot = clock.now(), snapshot
         tracker.lost(before.keys() - snapshot.keys(), now)
