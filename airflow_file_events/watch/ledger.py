@@ -168,7 +168,8 @@ class Ledger:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RESTS_AFTER):
                     await self._grown.wait()
-            if not self._grown.is_set():
+            # Many unwritten rows are a baseline under way. In pieces, it would be compacted again and again.
+            if not self._grown.is_set() and sum(map(len, self._staged.values())) < _FRAME_ROWS:
                 await self.rest()
 
     async def rest(self) -> None:

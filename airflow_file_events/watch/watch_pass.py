@@ -61,9 +61,10 @@ class WatchPass(Subscription):
         super().saw(files, absent_at)
         if self.baseline.takes_all and not self.tracker.has_listed and not self.rules.follows_baseline:
             # Page by page, or a huge folder would be held in memory whole.
-            for candidate in list(self.tracker.having(Why.CHECKING).values()):
-                if not ((rule or self.selection.sidecars) and tracker.is_held(candidate.file.path)):
-                    self.rules.accept_silently(candidate, Why.BASELINE)
+            settled, may_be_held = tracker.having(Why.CHECKING), rule or self.selection.sidecars
+            for file in files:
+                if file.path in settled and not (may_be_held and tracker.is_held(file.path)):
+                    self.rules.accept_silently(settled[file.path], Why.BASELINE)
 
     def first_listing_ended(self, listing: Listing) -> None:
         self._first_listing = listing

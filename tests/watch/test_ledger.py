@@ -9,6 +9,7 @@ import pytest
 
 from airflow_file_events.state.store import MemoryState
 from airflow_file_events.watch.ledger import Ledger
+from dev.harness.simulation import simulate
 
 
 class Crash(Exception):
@@ -94,3 +95,19 @@ async def test_damage_to_merged_changes_brings_back_no_old_event_number():
     ledger = await opened(state)
     assert (ledger.damaged, ledger.tables["meta"]) == ([merged], {"sequence": 9000})
     assert ledger.written_at <= last_write
+
+
+def test_a_slow_baseline_is_written_once():
+    async def scenario(_):
+        ledger = await opened(state := CrashingState())
+        compacting, state.written = asyncio.create_task(ledger.keep_compact()), 0
+        for number in range(20_000):
+            ledger.put("files", str(number), b"mark")
+            if number % 2000 == 1999:
+                await asyncio.sleep(5)
+        assert not state.written
+        await ledger.flush()
+        compacting.cancel()
+        assert len((await opened(state)).tables["files"]) == 20_000
+
+    simulate(scenario)
