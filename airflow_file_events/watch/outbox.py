@@ -130,7 +130,8 @@ class Outbox:
                 self._unsent.extend(number for number in self._unwritten if number <= written)
                 self._unwritten = [number for number in self._unwritten if number > written]
                 self._to_send.ring()
-                await asyncio.sleep(_FLUSH_GAP)
+                # While written events still wait their turn, more writes would only take Airflow's time.
+                await asyncio.sleep(max(_FLUSH_GAP, len(self._unsent) / (2 * _PORTION)))
             await self._to_write.sleep(self._confirmed[0][0] + 1 if self._confirmed else math.inf)
 
     async def next_portion(self) -> Sequence[Payload]:
