@@ -14,7 +14,7 @@ from airflow_file_events.schedule.firing_times import Schedule
 from airflow_file_events.selection import patterns
 from airflow_file_events.state.store import HOUSEKEEPING, URGENT, PatientState, TriggererState, ranked
 from airflow_file_events.stores.retry import backoff
-from airflow_file_events.watch import mailbox
+from airflow_file_events.watch import commands, mailbox
 from airflow_file_events.watch.activation import Activation
 from airflow_file_events.watch.alerting import Alerting, ObservedStatus, Send
 from airflow_file_events.watch.crowd import Crowd, Member
@@ -86,7 +86,9 @@ class Watcher:
             self._activation.outbox.confirm(payloads)
 
     def _rank(self) -> float:
-        """Events first. Then watchers that are starting, one after the other, so that each starts soonest."""
+        """Events and requests first. Then starting watchers, one after the other, so each starts soonest."""
+        if commands.KEY in self._member.mail:
+            return URGENT
         if self._opening_rank is not None:
             return self._opening_rank
         return URGENT if self._activation and self._activation.outbox.has_unwritten else HOUSEKEEPING

@@ -2,7 +2,7 @@
 
 import json
 import time
-from asyncio import sleep
+from asyncio import create_task, sleep
 from types import SimpleNamespace
 
 from airflow_file_events import FiringSchedule
@@ -79,11 +79,32 @@ def test_the_pulse_leaves_out_a_watcher_that_has_ended_and_outlives_its_lender()
     simulate(scenario)
 
 
-def test_after_a_restart_a_waiting_file_goes_ahead_of_the_other_watchers(monkeypatch):
-    def in_line(*arguments):
-        access = Access(*arguments)
-        return TriggererState(SimpleNamespace(aget=access.get, aset=access.set, adelete=access.delete))
+def in_line(*arguments):
+    access = Access(*arguments)
+    return TriggererState(SimpleNamespace(aget=access.get, aset=access.set, adelete=access.delete))
 
+
+def test_after_a_restart_a_replay_goes_ahead_of_the_other_watchers(monkeypatch):
+    async def scenario(world):
+        world.add_dag()
+        await start_crowd(world, 400)
+        for triggerer in world._triggerers:
+            await triggerer.kill()
+        world.write("a")  # Its watcher then asks for receipts, which is housekeeping.
+        starting = create_task(start_crowd(world, 400))
+        await sleep(7)
+        await ask(world.state, "replay", "a")
+        await world.assets["other0"].state.set(MAIL, {commands.KEY: {tag("w"): 1}})
+        began = time.time()
+        await starting
+        assert world.events[-1][1]["replay"]
+        assert world.events[-1][0] - began < 5  # On the simulated clock. The others' starts take 18 s.
+
+    monkeypatch.setattr(simulation, "Access", in_line)
+    simulate(scenario)
+
+
+def test_after_a_restart_a_waiting_file_goes_ahead_of_the_other_watchers(monkeypatch):
     async def scenario(world):
         await start_crowd(world, 200)
         for triggerer in world._triggerers:
