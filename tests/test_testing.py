@@ -1,5 +1,6 @@
 """`run_dag` and `file_record`, as a user's own tests call them."""
 
+import gc
 from datetime import UTC, datetime
 
 import pytest
@@ -91,7 +92,10 @@ def test_of_two_assets_only_the_one_with_files_is_settled():
     result = run_dag(dag, {"1.a": b"1"})
     assert result.xcom("work") == [1, 0]
     assert (result.states["a_settle"], result.states["b_settle"]) == ("success", "skipped")
-    assert result.path("s3://in/a/done/1.a").exists()
+    filed = result.path("s3://in/a/done/1.a")
+    del result
+    gc.collect()
+    assert filed.exists()
 
 
 def test_text_is_a_path():

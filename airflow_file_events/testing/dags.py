@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import os
 import posixpath
 import shutil
@@ -48,16 +49,14 @@ def file_record(path: Sample, **keys: Any) -> FileRecord:
 
 @dataclass
 class DagResult:
-    """What a run has left. Its folder is removed with it."""
+    """What a run has left."""
 
+    _folder: str = field(repr=False)
     files: list[FileRecord] = field(default_factory=list)
     """The records that the tasks were given."""
     states: dict[str, str | None] = field(default_factory=dict)
     """By task id. An instance of a mapped task is like ``load[0]``."""
     _xcoms: dict[tuple[str, str], dict[int, Any]] = field(default_factory=dict, repr=False)
-    _folder: tempfile.TemporaryDirectory[str] = field(
-        default_factory=lambda: tempfile.TemporaryDirectory(prefix="file-events-test-"), repr=False
-    )
 
     def xcom(self, task_id: str, key: str = "return_value") -> Any:
         """For a mapped task, a list."""
@@ -66,7 +65,7 @@ class DagResult:
 
     def path(self, address: Sample) -> Path:
         """What stood in for an address, such as ``"sftp:///archive"``."""
-        return Path(_stand_in(self._folder.name, parse_location(address)).path)
+        return Path(_stand_in(self._folder, parse_location(address)).path)
 
 
 def run_dag(
@@ -86,8 +85,9 @@ def run_dag(
     from airflow_file_events.operators.settle_files import TakesFiles
     from airflow_file_events.operators.task_folders import TaskFolders
 
-    result, samples, parse = DagResult(), _by_name(files), location._parse
-    root, errors = result._folder.name, dict[str, BaseException]()
+    root, errors = tempfile.mkdtemp(prefix="file-events-test-"), dict[str, BaseException]()
+    atexit.register(shutil.rmtree, root, ignore_errors=True)  # A test may keep a path and drop the result.
+    result, samples, parse = DagResult(root), _by_name(files), location._parse
     takers = [task for task in dag.tasks if issubclass(_class_of(task), TakesFiles)]
     if not takers:
         raise AssertionError(
