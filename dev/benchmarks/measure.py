@@ -61,6 +61,9 @@ class Meter:
 
 def freeze_imports() -> None:
     """As a triggerer does. Otherwise the worst stall is a garbage collection of Airflow itself."""
+    from airflow.sdk.observability import stats
+
+    stats.incr("triggers.created")  # The first metric loads a registry, before a triggerer runs any trigger.
     gc.collect()
     gc.freeze()
 
