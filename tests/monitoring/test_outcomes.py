@@ -7,11 +7,11 @@ import uuid
 from unittest import mock
 
 import pytest
+from airflow.models import xcom
 from airflow.models.asset import AssetActive, AssetEvent, DagScheduleAssetReference
 from airflow.models.asset_state_store import AssetStateStoreModel
 from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
-from airflow.models.xcom import XComModelV2
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -68,7 +68,7 @@ def test_a_quarantined_file_is_not_hidden_by_the_next_of_its_name(db):
     task = {"dag_id": "load_orders", "run_id": "run_1", "task_id": "settle", "pool": "default_pool"}
     db.add(TaskInstance, id=(task_id := uuid.uuid4()), state="success", **task)
     endings = [ending | {"uri": file["uri"], "file": file} for file in files]
-    db.add(XComModelV2, task_instance_id=task_id, key="file_events_endings", value=endings)
+    db.add(xcom.XComModelV2, task_instance_id=task_id, key="file_events_endings", value=endings)
     deliver(db, 2, "daily", state="success", size=2)
     deliver(db, 3, "put_back", state="success")
     deliver(db, 4, "put_back", state="success", size=2)
