@@ -66,13 +66,12 @@ class Wait:
                 or (may_speak and self.selection.speaks_for_others(file.path))
             ]
         self.tracker.saw(files, now, self.memory.checked_at)
-        if len(tracked := self.tracker.files) > 2 * self.capacity:
-            ranked = sorted(self._order(each.file, _earliest_arrival(each.file)) for each in tracked.values())
-            self._cutoff = ranked[self.capacity]
-            for _, path in ranked[self.capacity :]:
-                self.tracker.drop(path)
+        if len(self.tracker.files) > 2 * self.capacity:
+            self._cut_back()
 
     def first_listing_ended(self, listing: Listing, now: Moment) -> None:
+        if self._cutoff is not None and len(self.tracker.files) > self.capacity:
+            self._cut_back()  # Each that stays costs an inspection.
         self.tracker.listed(listing, now)
         self.memory.first_listing_ended(listing)
 
@@ -140,6 +139,13 @@ class Wait:
         if not self.plan.criteria.delivery.require_each or self._cutoff is not None:
             return []
         return self._unmatched_patterns(list(self.tracker.files.values()))
+
+    def _cut_back(self) -> None:
+        files = (each.file for each in self.tracker.files.values())
+        ranked = sorted(self._order(file, _earliest_arrival(file)) for file in files)
+        self._cutoff = ranked[self.capacity]
+        for _, path in ranked[self.capacity :]:
+            self.tracker.drop(path)
 
     def _is_met(self, ready: list[Tracked], coming: list[Tracked], now: Moment) -> bool:
         if len(ready) < max(1, self.plan.min_files) or self._unmatched_patterns(ready):
