@@ -112,8 +112,9 @@ class Selection:
     def fields(self, relative: str) -> Fields:
         """Of a name that matches."""
         found = self.matcher.regex_fields(relative) if self._has_regex_fields else {}
-        with suppress(BadField):  # A manifest matches, and need not fit.
-            found |= (self.name_pattern and self.name_pattern.read(relative)) or {}
+        if self.name_pattern:
+            with suppress(BadField):  # A manifest matches, and need not fit.
+                found |= self.name_pattern.read(relative) or {}
         return found
 
     def group_name(self, relative: str) -> str:

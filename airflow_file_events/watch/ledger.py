@@ -22,8 +22,7 @@ _LEAST_JOURNAL = 16
 _MOST_JOURNAL = 400
 # Up to this many changed rows, and a tenth of all, a compaction leaves the shards as they are.
 _MOST_MERGED = 50_000
-# Each of their rows is a whole event, which can be large.
-_BULKY_TABLES = ("outbox",)
+_FRAME_EVENTS = 10
 _RESTS_AFTER = 3.0
 # More would not fit in one value.
 _MOST_COPIED = 3000
@@ -201,7 +200,7 @@ class Ledger:
             self._staged["meta"].update(self.tables["meta"])
             await self.flush()
         self._compactions += 1
-        total = sum(-(-len(rows) // _frame_rows(name)) for name, rows in tables.items())
+        total = sum(-(-len(rows) // _frame_rows(name, rows)) for name, rows in tables.items())
         prefix = f"ledger/{self._tenure.number}/shard/{self._compactions}"
         keys = [f"{prefix}-{n}" for n in range(-(-total // _SHARD_FRAMES))]
         if self._tenure.head["copy"]:
@@ -333,14 +332,18 @@ class Ledger:
         (self._base.shards if "/shard/" in key else self._base.journal)[key] = 1
 
 
-def _frame_rows(table: str) -> int:
-    return 10 if table in _BULKY_TABLES else _FRAME_ROWS
+def _frame_rows(table: str, rows: Mapping[str, Any]) -> int:
+    """A frame is encoded in one turn of the loop, and each row of the outbox is a whole batch of files."""
+    if table != "outbox":
+        return _FRAME_ROWS
+    most_files = max((len(event["files"]) for event in rows.values() if event), default=0)
+    return min(_FRAME_EVENTS, 1 + _FRAME_ROWS // (1 + most_files))
 
 
 def _row_frames(tables: Mapping[str, Mapping[str, Any]]) -> Iterator[Any]:
     for name, rows in tables.items():
-        keys, values = iter(rows), iter(rows.values())
-        while batch := [key.encode("utf-8", "surrogatepass") for key in islice(keys, _frame_rows(name))]:
+        keys, values, size = iter(rows), iter(rows.values()), _frame_rows(name, rows)
+        while batch := [key.encode("utf-8", "surrogatepass") for key in islice(keys, size)]:
             yield name, batch, list(islice(values, len(batch)))
 
 
