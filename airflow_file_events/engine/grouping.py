@@ -11,13 +11,12 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from copy import copy
 from itertools import islice
 from typing import NamedTuple, cast
 
 from msgspec import Struct
 
-from airflow_file_events.engine.tracked import UNSETTLED, Moment, Tracked
+from airflow_file_events.engine.tracked import UNSETTLED, Moment, Tracked, copies
 from airflow_file_events.engine.vouching import Hold
 from airflow_file_events.model.files import FileInfo
 from airflow_file_events.model.names import printable, quoted
@@ -69,8 +68,7 @@ class Parcel(NamedTuple):
 
     @classmethod
     def of(cls, group: Group) -> Parcel:
-        """With copies, since the tracker changes its files in place."""
-        return cls(group, [copy(each) for each in group.members.values()])
+        return cls(group, copies(group.members.values()))
 
 
 class Grouping:
@@ -92,6 +90,10 @@ class Grouping:
         self._timed: set[Group] = set()
         self._unconfirmed: set[Group] = set()
         self._looked_at = -math.inf
+        self._allowance = 0
+        """How many more groups and files this `advance` may work on."""
+        self._ranking: dict[Group, tuple[list[Tracked], list[Position]]] = {}
+        """Of a large group that is whole: the members yet to be ranked, and the best place so far."""
 
     @property
     def due(self) -> float:
@@ -152,8 +154,10 @@ class Grouping:
         while self._timers and self._timers[0][0] <= now.steady:
             self._timed.discard(group := heapq.heappop(self._timers)[2])
             self._to_judge[group] = None
-        for _ in range(min(limit, len(self._to_judge))):
+        self._allowance = limit
+        while self._to_judge and self._allowance > 0:
             self._judge(self._to_judge.popitem()[0], now)
+            self._allowance -= 1
 
     def incomplete(self) -> Iterator[Group]:
         return (group for group in self.open if group not in self.whole)
@@ -205,6 +209,7 @@ class Grouping:
     def _changed(self, group: Group) -> None:
         self.revision += 1
         self.whole.pop(group, None)
+        self._ranking.pop(group, None)
         if group.fresh:
             self.open[group] = self._to_judge[group] = None
         else:
@@ -222,17 +227,25 @@ class Grouping:
             return
         quiet_at = group.quiet_since + self._rule.quiet_for if self._rule.quiet_for else -math.inf
         if quiet_at <= self._looked_at:
-            # A group arrives with its last file.
-            pick = max if self._selection.criteria.order_by in ("arrival", "modified") else min
-            self.whole[group] = pick(
-                self._order(each.file, each.arrived_at) for each in group.members.values()
-            )
-            self.revision += 1
+            self._rank(group)
         elif quiet_at <= now.steady:
             self._unconfirmed.add(group)
         elif group not in self._timed:
             self._timed.add(group)
             heapq.heappush(self._timers, (quiet_at, id(group), group))
+
+    def _rank(self, group: Group) -> None:
+        """Gives a whole group its place, over several turns if it is large. It arrives with its last file."""
+        pick = max if self._selection.criteria.order_by in ("arrival", "modified") else min
+        rest, places = self._ranking.pop(group, None) or (list(group.members.values()), [])
+        some = [rest.pop() for _ in range(min(len(rest), max(1, self._allowance)))]
+        self._allowance -= len(some) - 1
+        place = pick([*places, *(self._order(each.file, each.arrived_at) for each in some)])
+        if rest:
+            self._ranking[group], self._to_judge[group] = (rest, [place]), None
+        else:
+            self.whole[group] = place
+            self.revision += 1
 
     def _shortfalls(self, group: Group) -> Iterator[str]:
         rule, count = self._rule, len(group.members)

@@ -45,7 +45,6 @@ class ManifestGrouping(Grouping):
         self._files: dict[str, tuple[Tracked, float | None]] = {}
         self._named_by: dict[str, list[_Listed]] = {}
         self._unnamed = Group(NO_MANIFEST)
-        self._allowance = 0
 
     def groups_of(self, path: str) -> list[Group]:
         own = self._manifests.get(path)
@@ -80,10 +79,6 @@ class ManifestGrouping(Grouping):
         for group in self._named_by.get(key := self._key(path), ()):
             group.unchecked.add(key)
             self._changed(group)
-
-    def advance(self, now: Moment, limit: int) -> None:
-        self._allowance = limit
-        super().advance(now, limit)
 
     def _is_intact(self, group: Group) -> bool:
         is_read = isinstance(group, _Listed) and group.entries is not None and not group.unlinked

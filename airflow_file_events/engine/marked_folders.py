@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
+from operator import attrgetter
 
 from airflow_file_events.engine.tracked import UNSETTLED, UNVERIFIED, Moment, Tracked
 from airflow_file_events.engine.vouching import FileMarkers, Hold, Sighting
@@ -25,6 +26,7 @@ LONGEST_PAUSE = 60.0
 _SURELY_OLD = 3600.0
 _ON_ITS_WAY = frozenset({*UNSETTLED, Why.NO_MARKER} - {Why.FOLDER_SETTLING})
 _BROKEN = (Why.UNFINISHED, Why.CUT_SHORT, Why.UNREADABLE, *UNVERIFIED)
+_AMISS = frozenset({*_BROKEN, Why.TOO_LATE})
 _NO_LEFTOVER = -math.inf, ""
 _SETTLING = Hold(Why.FOLDER_SETTLING, "it must be still before its marker counts")
 _FOLLOWED = Hold(Why.FOLDER_SETTLING, "files have come after its marker, so it must be still for a minute")
@@ -195,7 +197,7 @@ class FolderMarkers(FileMarkers):
         if now.steady < whole_at and all(self._written_at(each, key) <= reach for each in latest):
             self._judge_at(key, whole_at)
             return waiting
-        if any(each.why in _ON_ITS_WAY for each in reversed(members)):
+        if not _ON_ITS_WAY.isdisjoint(map(attrgetter("why"), reversed(members))):
             return folder.hold
         if late := next((each for each in reversed(members) if self._written_at(each, key) > reach), None):
             folder.late_path, marker = late.file.path, self._name(self._markers[key].file.path)
@@ -291,6 +293,8 @@ class FolderMarkers(FileMarkers):
 
 def _missing_part(folder: _Folder, members: Collection[Tracked]) -> str | None:
     """A file that is held back, or that came with the others but on the far side of a window's edge."""
+    if not folder.last_leftover[1] and _AMISS.isdisjoint(map(attrgetter("why"), members)):
+        return None
     arrivals = [each.arrived_at for each in members if each.why is not Why.TOO_LATE]
     if not arrivals:
         return None

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
+
+from msgspec.structs import replace
 
 from airflow_file_events.engine.notes import Notes
 from airflow_file_events.model.files import FileInfo, Inspection, digest
@@ -39,6 +42,11 @@ class Tracked(Protocol):
     created_at: float | None
     identity: str | None
     content: str | None
+
+
+def copies(files: Iterable[Tracked]) -> list[Tracked]:
+    """For a thread to work on, while the tracker goes on changing its own in place."""
+    return list(map(replace, cast("Iterable[Any]", files)))
 
 
 def short_key(*parts: object) -> str:

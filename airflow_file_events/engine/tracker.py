@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice
-from typing import Any, Final
+from typing import Any, Final, cast
 
 from airflow_file_events.engine.candidates import CLOCK_TICK, Candidate, Candidates
 from airflow_file_events.engine.explanations import Explanations
@@ -261,11 +261,9 @@ class Tracker:
             limit -= 1
 
     def save(self, files: Iterable[Tracked], now: Moment) -> Clocks:
-        """The clocks of these files, for the `earlier` of another tracker."""
+        """The clocks of these files, for the `earlier` of another tracker. A thread may give it copies."""
         epoch = now.wall - now.steady
-        saved = {
-            short_key(each.file.path): self._candidates.by_path[each.file.path].save(epoch) for each in files
-        }
+        saved = {short_key(each.file.path): cast("Candidate", each).save(epoch) for each in files}
         return Clocks(saved, epoch, self._mount_guard.due)
 
     def pass_over(self, file: FileInfo, why: Why, detail: str = "") -> None:

@@ -189,7 +189,7 @@ class Attempt:
         while not (await asyncio.wait([waiting], timeout=_SAVE_EVERY))[0]:
             if changed.is_set():
                 changed.clear()
-                progress = {**self._state, "memory": waiter.memory(), "status": waiter.status()}
+                progress = {**self._state, "status": waiter.status(), "memory": await waiter.memory()}
                 await asyncio.to_thread(self._store.set, STATE_KEY, progress)
         return waiting.result()
 

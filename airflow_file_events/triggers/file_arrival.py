@@ -35,6 +35,8 @@ from airflow_file_events.wait.waiter import Waiter
 PROGRESS_KEY = "file_events_progress"
 """The XCom in which a deferred wait keeps its memory and status: a trigger has no other place to write."""
 _SAVE_EVERY = 3.0
+# Each save has the clock of every file, so a large wait saves more rarely.
+_CLOCKS_A_SECOND = 2000
 
 
 class _Keywords(Choosing, Delivering, Overdue, Timing, Waiting):
@@ -128,13 +130,14 @@ class FileArrivalTrigger(BaseTrigger):
     async def _keep_saving(self, waiter: Waiter, changed: asyncio.Event) -> None:
         while await changed.wait():
             changed.clear()
-            progress = {"memory": waiter.memory(), "status": waiter.status(), "patient": waiter.is_patient}
+            status, patient, memory = waiter.status(), waiter.is_patient, await waiter.memory()
+            progress = {"memory": memory, "status": status, "patient": patient}
             try:
                 await asyncio.to_thread(compat.xcom().set, PROGRESS_KEY, progress, **self._coordinates())
             except Exception as error:
                 self.log.warning("Cannot save the progress of the wait: %s", error)
                 changed.set()
-            await asyncio.sleep(_SAVE_EVERY)
+            await asyncio.sleep(max(_SAVE_EVERY, len(memory.get("candidates", ())) / _CLOCKS_A_SECOND))
 
 
 def _instant(moment: str | None) -> float:

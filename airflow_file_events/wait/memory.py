@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from airflow_file_events.engine.mount_guard import Listing, MountGuard
 from airflow_file_events.engine.notes import Notes
-from airflow_file_events.engine.tracked import DENIED, KEY_LENGTH, Clocks, Memory, Moment, short_key
+from airflow_file_events.engine.tracked import DENIED, KEY_LENGTH, Clocks, Memory, Moment, copies, short_key
 from airflow_file_events.engine.tracker import Tracker
 from airflow_file_events.model.files import FileInfo, Inspection
 from airflow_file_events.model.reasons import Why
@@ -117,34 +117,41 @@ class WaitMemory(Memory):
             self._earlier_leftovers = set()
             self.taken = set(self.taken_present.values())
 
-    def save(self, tracker: Tracker, now: Moment, checked_at: float | None) -> dict[str, Any]:
-        """`checked_at` is the start of the last listing that the tracker holds whole."""
-        candidates = tracker.files
-        if tracker.has_listed:
-            clocks = tracker.save(islice(candidates.values(), _MOST_SAVED), now)
-        else:
-            checked_at, clocks = self.checked_at, self.clocks
+    def snapshot(
+        self, tracker: Tracker, now: Moment, checked_at: float | None, *, with_clocks: bool = True
+    ) -> Callable[[], dict[str, Any]]:
+        """Quick. What it returns gives the memory of this moment, and may be called on a thread.
+
+        `checked_at` is the start of the last listing that the tracker holds whole.
+        """
+        candidates, has_listed = tracker.files, tracker.has_listed
+        files, rows = copies(islice(candidates.values(), _MOST_SAVED)), self._notes.rows.copy()
+        checked_at = checked_at if has_listed else self.checked_at
         complete = len(self._leftover_keys) == len(self._leftovers) and len(candidates) <= _MOST_SAVED
         denied = {
             short_key(path, candidate.file.changed_at)
             for path, candidate in tracker.having(Why.UNREADABLE).items()
             if candidate.detail == DENIED
         }
-        rows = islice(self._notes.rows.items(), _MOST_SAVED)
-        notes = {path: row for path, row in rows if storable(path) == path}
-        return {
+        saved = {
             "format": FORMAT,
             "checked_at": checked_at if complete else None,
             "coverage": tracker.selection.coverage(),
             "device": self.device if self._has_unconfirmed() else tracker.device,
             "met_at": self.met_at,
             "leftovers": "".join(self._earlier_leftovers.union(self._leftover_keys.values())),
-            "candidates": {key: list(each) for key, each in clocks.files.items()},
             "taken": "".join(self.taken),
             "denied": "".join(denied),
-            **({"notes": notes} if notes else {}),
             **({"told": self.told} if self.told else {}),
         }
+
+        def finish() -> dict[str, Any]:
+            clocks = (tracker.save(files, now) if has_listed else self.clocks).files
+            notes = {path: row for path, row in islice(rows.items(), _MOST_SAVED) if storable(path) == path}
+            many = {"candidates": {key: list(each) for key, each in clocks.items()}}
+            return saved | many | ({"notes": notes} if notes else {})
+
+        return finish if with_clocks else lambda: saved | {"candidates": {}, "notes": {}, "checked_at": None}
 
     def _taken_key(self, file: FileInfo) -> str | None:
         if (key := version_key(file.path, file.version)) in self.taken:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import heapq
 import math
-from collections.abc import Callable, Sequence
-from copy import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 from airflow_file_events.engine.delivery_tracker import make_tracker
 from airflow_file_events.engine.mount_guard import Listing
-from airflow_file_events.engine.tracked import Moment, Tracked
+from airflow_file_events.engine.tracked import Moment, Tracked, copies
 from airflow_file_events.model.files import FileInfo
 from airflow_file_events.model.names import printable, quoted
 from airflow_file_events.model.ordering import Position
@@ -23,7 +21,7 @@ from airflow_file_events.selection.selection import Selection
 from airflow_file_events.wait.memory import WaitMemory
 from airflow_file_events.wait.plan import Ending, Outcome, WaitPlan
 
-_NAMES_KEPT = 10_000
+_NAMES_KEPT = 2 * MOST_FILES
 # However few files are wanted, enough to count those that max_files leaves in an ordinary folder.
 _LEAST_NEEDED = 128
 # Nobody should move these away after a failure: they are on their way, or are not this wait's.
@@ -68,6 +66,9 @@ class Wait:
         self.tracker.saw(files, now, self.memory.checked_at)
         if len(self.tracker.files) > 2 * self.capacity:
             self._cut_back()
+        if self.plan.criteria.delivery.require_each:  # Page by page, where `decide` would match all at once.
+            for path in self.tracker.files.keys() & {file.path for file in files}:
+                self._patterns_of(path)
 
     def first_listing_ended(self, listing: Listing, now: Moment) -> None:
         if self._cutoff is not None and len(self.tracker.files) > self.capacity:
@@ -94,8 +95,11 @@ class Wait:
     def next_decision(self, listed_at: float) -> float:
         return min(self.next_edge(listed_at), self._quiet_at)
 
-    def save(self, now: Moment, listed_at: float | None) -> dict[str, Any]:
-        return self.memory.save(self.tracker, now, listed_at if self._cutoff is None else None)
+    def snapshot(
+        self, now: Moment, listed_at: float | None, *, with_clocks: bool = True
+    ) -> Callable[[], dict[str, Any]]:
+        checked_at = listed_at if self._cutoff is None else None
+        return self.memory.snapshot(self.tracker, now, checked_at, with_clocks=with_clocks)
 
     def may_lack_parts(self, now: Moment, listed_at: float) -> bool:
         """Whether the first ready file settled, or `quiet_for` ran out, after the last listing."""
@@ -171,38 +175,46 @@ class Wait:
         return [printable(patterns.show(spec)) for spec, candidate in found if candidate is None]
 
     def _arrived(self, ready: list[Tracked], now: Moment) -> Outcome:
-        order = self.tracker.order
-        ready.sort(key=order)
-        required = {candidate.file.path for candidate in self._first_for_each_pattern(ready) if candidate}
-        chosen = heapq.nsmallest(
-            self.plan.max_files or len(ready), ready, key=lambda c: (c.file.path not in required, order(c))
-        )
-        chosen.sort(key=order)
-        lines = [
-            f"{len(chosen):,} file{'s' * (len(chosen) != 1)} arrived in {printable(self.selection.place)}:"
-        ]
-        lines += [
-            f"{self._name(c)}, {human_size(c.file.size)}, {_age(now.wall - c.arrived_at)} old"
-            for c in chosen[:20]
-        ]
-        taken = {candidate.file.path for candidate in chosen}
-        if rest := [candidate for candidate in ready if candidate.file.path not in taken]:
-            amount = f"{len(rest):,}{'' if self._cutoff is None else ' or more'}"
-            lines.append(f"max_files leaves {amount}, starting with {', '.join(map(self._name, rest[:10]))}")
-        lines += [
-            f"{self._name(c)} had not settled, and is left" for c in list(self.tracker.unsettled())[:10]
-        ]
+        left = [f"{self._name(c)} had not settled, and is left" for c in islice(self.tracker.unsettled(), 10)]
         for why in (Why.UNFINISHED, Why.CUT_SHORT):
-            lines += [
+            left += [
                 f"{self._name(c)} is not whole, and is left"
                 for c in islice(self.tracker.having(why).values(), 10)
             ]
-        return self._with_records(Outcome(Ending.ARRIVED, "\n  ".join(lines)), chosen)
+        outcome = Outcome(Ending.ARRIVED)
 
-    def _with_records(self, outcome: Outcome, files: list[Tracked]) -> Outcome:
-        copies = list(map(copy, files))  # The tracker goes on while a thread describes them.
-        outcome.describe = lambda: list(map(self._record, copies))
-        return outcome if len(files) > MAP_LIMIT else outcome.described()
+        def choose(ordered: list[Tracked]) -> list[Tracked]:
+            chosen, rest = self._split(ordered)
+            outcome.message = "\n  ".join([*self._lines(chosen, rest, now), *left])
+            return chosen
+
+        return self._with_records(outcome, ready, choose)
+
+    def _split(self, ordered: list[Tracked]) -> tuple[list[Tracked], list[Tracked]]:
+        """The files that `max_files` takes, with one for each required pattern, and the rest."""
+        required = {each.file.path for each in self._first_for_each_pattern(ordered) if each}
+        others = (each.file.path for each in ordered if each.file.path not in required)
+        taken = required.union(islice(others, (self.plan.max_files or len(ordered)) - len(required)))
+        return [c for c in ordered if c.file.path in taken], [c for c in ordered if c.file.path not in taken]
+
+    def _lines(self, chosen: list[Tracked], rest: list[Tracked], now: Moment) -> Iterator[str]:
+        yield f"{len(chosen):,} file{'s' * (len(chosen) != 1)} arrived in {printable(self.selection.place)}:"
+        for each in chosen[:20]:
+            yield f"{self._name(each)}, {human_size(each.file.size)}, {_age(now.wall - each.arrived_at)} old"
+        if rest:
+            amount = f"{len(rest):,}{'' if self._cutoff is None else ' or more'}"
+            yield f"max_files leaves {amount}, starting with {', '.join(map(self._name, rest[:10]))}"
+
+    def _with_records(
+        self,
+        outcome: Outcome,
+        files: Iterable[Tracked],
+        choose: Callable[[list[Tracked]], list[Tracked]] = list,
+    ) -> Outcome:
+        """Many files are left for a thread to order, choose from and describe."""
+        own = copies(files)
+        outcome.describe = lambda: list(map(self._record, choose(sorted(own, key=self.tracker.order))))
+        return outcome if len(own) > MAP_LIMIT else outcome.described()
 
     def _record(self, tracked: Tracked) -> FileRecord:
         file, vouchers = tracked.file, self.tracker.vouchers(tracked.file)
@@ -225,7 +237,7 @@ class Wait:
         outside = counts[Why.TOO_LATE] + self.memory.leftovers
         ending = Ending.OUTSIDE_WINDOW if outside and not inside else Ending.NO_MATCH
         came = (each for each in self.tracker.files.values() if each.why not in _NOT_PARTS)
-        partial = sorted(islice(came, MOST_FILES), key=self.tracker.order)
+        partial = islice(came, MOST_FILES)
         return self._with_records(Outcome(Ending.UNREADABLE if is_unreadable else ending, message), partial)
 
     def _shortfall(self, ready: list[Tracked]) -> str:

@@ -98,18 +98,23 @@ class Waiter:
         except Exception as error:
             logging.getLogger(__name__).exception("The wait failed")
             outcome = Outcome(Ending.INTERNAL, f"Internal error: {printable(repr(error))}")
-        outcome.memory, outcome.status = self.memory(), self.status(outcome.ending)
-        if len(outcome.files) > MAP_LIMIT:  # So many clocks take seconds to store, and have done their work.
-            outcome.memory |= {"candidates": {}, "notes": {}, "checked_at": None}
+        outcome.status = self.status(outcome.ending)
+        # So many clocks take seconds to store, and have done their work.
+        outcome.memory = await self.memory(with_clocks=len(outcome.files) <= MAP_LIMIT)
         return outcome
 
     @property
     def is_patient(self) -> bool:
         return self._patience.expects_folder
 
-    def memory(self) -> dict[str, Any]:
-        subscription = self._subscription
-        return subscription.wait.save(clock.now(), subscription.listed_at) if subscription else self._saved
+    async def memory(self, *, with_clocks: bool = True) -> dict[str, Any]:
+        """As it is when this is called."""
+        if (subscription := self._subscription) is None:
+            return self._saved
+        wait = subscription.wait
+        finish = wait.snapshot(clock.now(), subscription.listed_at, with_clocks=with_clocks)
+        is_large = with_clocks and max(len(wait.tracker.files), len(wait.memory.clocks.files)) > MAP_LIMIT
+        return await asyncio.to_thread(finish) if is_large else finish()
 
     def status(self, ending: Ending = Ending.PENDING) -> dict[str, Any]:
         """What the page shows of this wait."""
@@ -140,7 +145,7 @@ class Waiter:
 
     async def _wait(self, shared: SharedStore, selection: Selection) -> Outcome:
         self._log.info("%s", _announce(self._plan, selection))
-        self._saved, self._error, capacity = self.memory(), None, 0
+        self._saved, self._error, capacity = await self.memory(), None, 0
         while True:
             memory = WaitMemory(self._saved, reads_for_task=self._reads_for_task)
             rules = GroupWait if selection.criteria.delivery.has_groups else Wait
@@ -174,7 +179,7 @@ class Waiter:
             error = subscription.error
             if isinstance(error, FolderMissing) and listed_at is None:
                 wait.memory.folder_is_missing(now)
-                self._saved = self.memory()
+                self._saved = await self.memory()
             self._reason_log.update(subscription)
             is_idle = subscription.is_caught_up and not (self._once and subscription.is_reading)
             if (error or is_idle) and now.wall >= self._patience.pause_at:

@@ -10,10 +10,12 @@ from collections.abc import Callable
 from contextlib import aclosing, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock, patch
 
 from airflow.cli.cli_parser import get_parser
 
-from airflow_file_events import FileArrivalTrigger, FileEventTrigger, event_files
+from airflow_file_events import FileArrivalTrigger, FileEventTrigger, compat, event_files
 from dev.benchmarks._local_cases import running
 from dev.benchmarks.measure import Meter
 from dev.harness.in_memory import CountingState
@@ -94,6 +96,7 @@ SHAPES = {
         lambda n: f"{_KINDS[n % 2]}_café {n // 2 % 2}_{n}.csv",
         lambda _: {"_SUCCESS": b""},
     ),
+    "Ordered by a field": Shape({"name_pattern": "{shop} {seq:d}.csv", "order_by": "seq"}, _part),
     "One long manifest": Shape({"manifest": "*.md5"}, _deep, lambda names: _lists(len(names))(names)),
     "Many manifests": Shape({"manifest": "*.md5"}, _part, _lists(4)),
     "Checksum files": Shape(
@@ -126,8 +129,14 @@ class Job:
         return event_files(await self._wait())
 
     async def sensor(self):
-        async with BusyMeter() as meter:
-            payload = await self._wait()
+        """As for a task, so it saves its progress."""
+        xcom = SimpleNamespace(get_one=lambda **_: None, set=lambda *_, **__: None)
+        with (
+            patch.object(FileArrivalTrigger, "task_instance", Mock()),
+            patch.object(compat, "xcom", lambda: xcom),
+        ):
+            async with BusyMeter() as meter:
+                payload = await self._wait()
         assert len(event_files(payload)) == self.count, payload["message"]
         return meter
 

@@ -88,7 +88,7 @@ class Scene:
                 tracker.advance(now)
                 for file in tracker.to_inspect(1):
                     tracker.inspected(file, there.get(file.path), now)
-            saved = json.loads(json.dumps(memory.save(tracker, now, listed_at)))
+            saved = json.loads(json.dumps(memory.snapshot(tracker, now, listed_at)()))
             if tracker.ready:
                 return second, sorted(path.removeprefix("/in/") for path in tracker.ready)
         return None

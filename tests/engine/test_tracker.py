@@ -173,7 +173,7 @@ def run_sensor(arrivals, window=(-math.inf, math.inf), restart=lambda second: Fa
         settle(wait.tracker, disk, now)
         if outcome := wait.decide(now, now.wall, lambda wait=wait, now=now: wait.tracker.reasons(now)):
             return second, outcome.ending, [record["name"] for record in outcome.files]
-        saved = json.loads(json.dumps(wait.save(now, now.wall)))
+        saved = json.loads(json.dumps(wait.snapshot(now, now.wall)()))
     raise AssertionError("The wait outlived its deadline")
 
 
@@ -237,7 +237,7 @@ def check_once(saved, second, files, device=1, skipped=None, created_at=None):
     wait.first_listing_ended(Listing(now.wall, len(files), 0, device, skipped or {}), now)
     while asked := wait.tracker.to_inspect(10):
         wait.tracker.inspected(asked[0], Inspection(asked[0], created_at=created_at), now)
-    return list(wait.tracker.ready), wait.save(now, now.wall)
+    return list(wait.tracker.ready), wait.snapshot(now, now.wall)()
 
 
 def test_a_check_during_a_dropped_mount_or_a_partial_listing_forgets_no_leftover():
