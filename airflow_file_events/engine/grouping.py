@@ -110,6 +110,10 @@ class Grouping:
         """Whether a group may become whole with no further file."""
         return bool(self._to_judge or self._timed or self._unconfirmed)
 
+    def has_unjudged(self, steady: float) -> bool:
+        """Whether a group that has been quiet since that time has yet to get its turn."""
+        return any(group.quiet_since <= steady for group in self._to_judge)
+
     def groups_of(self, path: str) -> list[Group]:
         return [group] if (group := self._of_path.get(path)) else []
 

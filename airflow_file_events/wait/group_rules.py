@@ -53,6 +53,8 @@ class GroupWait(Wait):
         timed_out = listed_at >= plan.deadline
         self.memory.met_at = met_at = (self.memory.met_at or now.wall) if groups.whole else None
         if met_at:
+            if groups.has_unjudged(met_at - now.wall + now.steady):
+                return None
             full = sum(len(group.members) for group in groups.whole) >= (plan.max_files or math.inf)
             others = tracker.contents.is_busy or any(each.seen_at <= met_at for each in tracker.unsettled())
             return (

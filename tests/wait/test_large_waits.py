@@ -96,3 +96,13 @@ def test_a_large_group_is_ranked_over_several_turns():
     tracker.saw([file("large_99", size=0)], at(2), START)  # While the group is half ranked.
     groups.advance(at(2), 1000)
     assert [group.name for group in tracker.whole_groups(2)] == ["lot=small"]
+
+
+@pytest.mark.parametrize(("most", "taken"), [(None, 20), (2, 1)])
+def test_a_wait_that_is_behind_passes_over_no_whole_group(most, taken):
+    keywords = {"name_pattern": "{day:d}_*", "group_by": "day", "order_by": "day", "min_files": 2}
+    names = [f"{day}_{part}" for day in range(20) for part in "ab"]
+    found = listed(GroupWait, names, max_files=most, **keywords)
+    while not (outcome := found.decide(at(1), START, None)):
+        found.tracker.advance(at(1), 4)
+    assert [each["fields"]["day"] for each in outcome.described().files[::2]] == list(range(taken))
