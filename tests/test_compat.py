@@ -14,6 +14,7 @@ from urllib.parse import quote
 import airflow
 import pytest
 from airflow.sdk import DAG, Asset, BaseOperator, task, task_group
+from airflow.sdk.bases.xcom import BaseXCom
 from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.comms import CommsDecoder, XComResult
 from airflow.sdk.execution_time.context import AssetStateStoreAccessor
@@ -90,8 +91,15 @@ def test_an_xcom_is_set_read_and_deleted_without_a_task_instance(supervisor):
     compat.xcom().set("k", {"a": 1}, **where)
     assert compat.xcom().get_one(key="k", **where) == supervisor.requests[0].value == {"a": 1}
     compat.delete_xcom(SimpleNamespace(**where), "k")
-    last = supervisor.requests[-1]
+    (last,) = supervisor.requests[2:]
     assert (type(last).__name__, last.model_dump(include=set(where))) == ("DeleteXCom", where)
+
+
+def test_another_backend_purges_a_deleted_xcom(supervisor, monkeypatch):
+    purged, supervisor.answer = [], XComResult(key="k", value="s3://elsewhere")
+    monkeypatch.setattr(compat, "xcom", lambda: type("Other", (BaseXCom,), {"purge": purged.append}))
+    compat.delete_xcom(SimpleNamespace(dag_id="d", run_id="r", task_id="t", map_index=-1), "k")
+    assert [each.value for each in purged] == ["s3://elsewhere"]
 
 
 def test_mapping_is_read():

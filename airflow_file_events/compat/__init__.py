@@ -94,7 +94,15 @@ def xcom() -> Any:
 
 def delete_xcom(task: Any, key: str) -> None:
     with suppress(AirflowChanged):  # Then no trigger can have written it.
-        xcom().delete(key, task.task_id, task.dag_id, task.run_id, task.map_index)
+        with _needed_to("delete an XCom"):
+            from airflow.sdk.bases.xcom import BaseXCom
+            from airflow.sdk.execution_time import comms, task_runner
+
+        where = {name: getattr(task, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
+        if xcom() is BaseXCom:  # Its `delete` first fetches the value, which only other backends need.
+            task_runner.SUPERVISOR_COMMS.send(comms.DeleteXCom(key=key, **where))
+        else:
+            xcom().delete(key, **where)
 
 
 def _supervisor_call(name: str, purpose: str) -> Any:
