@@ -23,6 +23,7 @@ _HELD = (
     Why.STALE_MARKER,
     Why.FOLDER_INCOMPLETE,
     Why.UNFINISHED,
+    Why.UNCOMMITTED,
     Why.CUT_SHORT,
     Why.INCOMPLETE,
     Why.GROUPED,

@@ -12,6 +12,7 @@ from airflow_file_events.engine.tracker import Tracker
 from airflow_file_events.model.files import FileInfo
 from airflow_file_events.model.names import fold
 from airflow_file_events.model.scope import Scope
+from airflow_file_events.model.working_names import JOB_MARKERS
 
 _EVERYTHING = frozenset([""])
 # With more, a subscriber's own matcher is the quicker test.
@@ -83,8 +84,9 @@ class Subscribers:
         """Groups of subscribers, each with the positions of the paths that may concern it."""
         text = "" if self._by_needles.keys() <= {_EVERYTHING} else fold("\0".join(paths))
         names: list[str] = []
+        for_all = [marker for marker in JOB_MARKERS if marker in text]
         for needles, members in list(self._by_needles.items()):
-            present = [needle for needle in needles if needle in text]
+            present = [needle for needle in needles if needle in text] + for_all
             if not present:
                 continue
             if "" in present or len(present) > 8:

@@ -9,6 +9,7 @@ from typing import Any, Final, cast
 
 from airflow_file_events.engine.candidates import CLOCK_TICK, Candidate, Candidates
 from airflow_file_events.engine.explanations import Explanations
+from airflow_file_events.engine.jobs import Jobs
 from airflow_file_events.engine.marked_folders import FolderMarkers
 from airflow_file_events.engine.mount_guard import Listing, MountGuard
 from airflow_file_events.engine.tracked import DENIED, UNSETTLED, Clocks, Memory, Moment, Tracked, short_key
@@ -53,7 +54,7 @@ class Tracker:
         self._has_listed = False
         self._explanations = Explanations(selection)
         self._to_review: list[str] = []
-        self._unfinished = Unfinished()
+        self._unfinished, self._jobs = Unfinished(), Jobs()
         self._markers: FileMarkers | None = None
         if (rule := selection.markers) and rule.is_for_folder:
             self._markers = FolderMarkers(selection, self._to_review, self._recall)
@@ -138,6 +139,10 @@ class Tracker:
         may_speak = self.selection.may_any_speak(files := list(files))
         for file in files:
             relative = file.path[cut:]
+            for part, then in self._jobs.saw_marker(file.path) if may_speak else ():
+                if self._markers:
+                    self._markers.lost(part.path, now)
+                self._saw_match(part, now, then)
             if rule and self._markers and rule.is_marker(relative):
                 seen = self._sighting(file, now, absent_at)
                 self._markers.saw_marker(seen, now, self._was_chmod(file.path))
@@ -162,6 +167,7 @@ class Tracker:
         for path in paths:
             self.drop(path)
             self._explanations.lost(path)
+            self._jobs.lost(path)
             self._to_review += self._unfinished.lost(path)
             if self._markers:
                 self._markers.lost(path, now)
@@ -302,6 +308,12 @@ class Tracker:
         if why := self._memory.screen(file):
             self._set_aside(file, why, seen, now)
             return
+        if commit := self._jobs.awaited_marker(file, absent_at):
+            # Untracked, like a temporary file, so that a failed job holds up no later one.
+            self.pass_over(file, Why.UNCOMMITTED, commit)
+            if self._markers and seen:
+                self._markers.saw_other(seen, now, Why.TEMPORARY)
+            return
         if (candidate := self._candidates.by_path.get(path)) is None:
             candidate = self._meet(file, now, absent_at)
             if candidate is None:
@@ -314,7 +326,7 @@ class Tracker:
         elif candidate.why is Why.READY and path not in self._writers:
             return
         if self._markers and seen:
-            self._markers.saw_match(candidate, seen, candidate.quiet_since)
+            self._markers.saw_match(candidate, seen, self._jobs.quiet_since(candidate))
         candidate.refusals = 0
         self._evaluate(candidate, now)
 

@@ -33,6 +33,7 @@ class Why(StrEnum):
     VERIFYING = "verifying"
     FOLDER_SETTLING = "folder_settling"
     UNFINISHED = "unfinished"
+    UNCOMMITTED = "uncommitted"
     CUT_SHORT = "cut_short"
     NO_MARKER = "no_marker"
     OLD_MARKER = "old_marker"
@@ -87,6 +88,7 @@ _TEXTS = {
     Why.CHECKING: "is being checked",
     Why.FOLDER_SETTLING: "waits for the rest of its folder: {detail}",
     Why.UNFINISHED: "is unfinished, {size}: {detail}",
+    Why.UNCOMMITTED: "is of a Databricks job that is running or has failed: there is no {detail}",
     Why.CUT_SHORT: "is cut short, {size}: it begins as a {detail} file, and lacks the end of one",
     Why.NO_MARKER: "has no marker {detail} yet",
     Why.OLD_MARKER: "is newer than its marker {detail}",

@@ -148,10 +148,25 @@ _EXTENSIONS, _STARTS, _ENDS = _index()
 _CONTROL_ENDS = [row.form.lstrip("*") + "\0" for row in WORKING_NAMES if row.use is CONTROL]
 
 
+JOB_MARKERS = ("_started_", "_committed_")
+JOB_PARTS = "part-"
+
+
 def may_hold_control_file(paths: list[str]) -> bool:
-    """One test for a whole page of a listing, as most have none."""
+    """Or a job's marker. One test for a whole page of a listing, as most have none."""
     text = "\0".join([*paths, ""]).lower()
-    return any(end in text for end in _CONTROL_ENDS)
+    return any(sign in text for sign in (*_CONTROL_ENDS, *JOB_MARKERS))
+
+
+def job_of_marker(path: str) -> tuple[tuple[str, str], bool] | None:
+    """The folder and id of a Databricks job, and whether this is its commit."""
+    found = "ted_" in path and re.fullmatch(r"(?s)(.*/)?_(started|committed)_(\d+)", path)
+    return ((found[1] or "", found[3]), found[2] == "committed") if found else None
+
+
+def job_of_part(path: str) -> tuple[str, str] | None:
+    found = "-tid-" in path and re.fullmatch(r"(?s)(.*/)?part-\d+-tid-(\d+)-[^/]*", path)
+    return (found[1] or "", found[2]) if found else None
 
 
 def may_be_working(relative: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, get_args
@@ -18,7 +18,13 @@ from airflow_file_events.model.ordering import ordering
 from airflow_file_events.model.reasons import Why
 from airflow_file_events.model.records import Fields, FileRecord, make_record
 from airflow_file_events.model.scope import Scope
-from airflow_file_events.model.working_names import Use, has_use, may_hold_control_file
+from airflow_file_events.model.working_names import (
+    JOB_PARTS,
+    Use,
+    has_use,
+    job_of_marker,
+    may_hold_control_file,
+)
 from airflow_file_events.selection import patterns
 from airflow_file_events.selection.criteria import Criteria, field_names
 from airflow_file_events.selection.delivery_matching import DeliveryMatcher
@@ -71,6 +77,7 @@ class Selection:
         for companions in filter(None, (self.markers, self.sidecars)):
             self.needles |= companions.needles()
             prefixes |= companions.prefixes(prefixes)
+        prefixes |= _prefixes_of_job_markers(prefixes)
         scope = Scope(self.folder, self.matcher.depth, tuple(prefixes), self.matcher.names_hidden_folders)
         self.scope = Scope.union([scope])
 
@@ -159,7 +166,8 @@ class Selection:
 
     def speaks_for_others(self, path: str) -> bool:
         """Whether the file may hold back or release others, so that the tracker must always see it."""
-        return self.is_marker(path) or has_use(path[len(self.folder) :], Use.CONTROL, Use.TEMPORARY)
+        is_working = has_use(path[len(self.folder) :], Use.CONTROL, Use.TEMPORARY)
+        return is_working or self.is_marker(path) or job_of_marker(path) is not None
 
     def matches(self, path: str) -> bool:
         return (
@@ -222,3 +230,13 @@ def _as_typed(folder: str, include: list[PatternSpec], *rest: object) -> object:
 def looks_like_a_file(path: str) -> bool:
     """For a path that does not exist yet: ``daily.csv`` and ``_SUCCESS`` are files, ``inbound`` is not."""
     return bool(re.search(r"\.[A-Za-z0-9]*[A-Za-z][A-Za-z0-9]*\Z|(\A|/)_[A-Z]+\Z", path))
+
+
+def _prefixes_of_job_markers(of_files: Iterable[str]) -> set[str]:
+    """A listing of `part-*` alone would not show whether their job has committed."""
+    places = (prefix.rpartition("/") for prefix in of_files)
+    return {
+        folder + slash + "_"
+        for folder, slash, start in places
+        if start.startswith(JOB_PARTS) or (start and JOB_PARTS.startswith(start))
+    }

@@ -86,6 +86,20 @@ async def test_only_data_is_delivered_and_only_when_its_sender_is_done(folder):
     assert len(watcher.events) == 3
 
 
+@pytest.mark.parametrize("include", ["part-*", "*.csv"])
+async def test_a_databricks_jobs_parts_come_with_its_commit(folder, include):
+    failed, good = (f"part-00000-tid-{job}-b8650962-21-1-c000.csv" for job in (7, 8))
+    folder.put_many(["_started_7", "_started_8"])
+    folder.put_many([failed, good, "part-a.csv"])
+    async with watching(folder, include=include) as watcher:
+        await watcher.sees("created", "part-a.csv")
+        folder.put("part-b.csv")
+        await watcher.sees("created", "part-b.csv")
+        folder.put("_committed_8")
+        await watcher.sees("created", good)
+    assert [name for _, name in watcher.events] == ["part-a.csv", "part-b.csv", good]
+
+
 async def test_a_marked_folder_is_listed_again_before_it_counts_as_still(folder):
     if folder.location.is_local:
         pytest.skip("A local disk announces each part")

@@ -247,3 +247,39 @@ def test_a_stream_of_parts_costs_each_the_same(marked_at, monkeypatch):
 def test_a_marker_that_is_written_again_after_the_last_part_needs_no_minute():
     script = [(0, "part-0"), (0, "_SUCCESS"), (2, "part-1", {"dated": 0}), (2, "_SUCCESS", {"size": 2})]
     assert marked("sftp", script).watch(1, 99) == (21, PARTS)
+
+
+def part(job, number, folder=""):
+    return f"{folder}part-{number:05}-tid-{job}-69ac7bdd-0734-4fab-984b-2fb16125d781-213-1-c000.csv"
+
+
+@pytest.mark.parametrize("store", STORES)
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_databricks_job_counts_from_its_commit(store, restarts):
+    script = [(0, "_started_7"), (5, part(7, 0)), (200, part(7, 1)), (400, "_committed_7")]
+    scene = Scene(store, script)
+    assert scene.watch(-1, 400, restarts) is None
+    assert any("running or has failed: there is no `_committed_7`" in line for line in scene.reasons)
+    second, names = scene.watch(-1, 600, restarts)
+    assert (400 <= second < 450, names) == (True, [part(7, 0), part(7, 1)])
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_a_commit_that_was_watched_adds_no_pause_to_its_marker(store):
+    script = [(0, "_started_7"), (5, part(7, 0)), (20, "_committed_7"), (20, "_SUCCESS")]
+    second, names = marked(store, script, poll=1).watch(-1, 200)
+    assert (second <= 31, names) == (True, [part(7, 0)])
+
+
+@given(st.data(), st.sampled_from(STORES), st.sampled_from([-1, 4, 5000]), st.booleans())
+def test_a_failed_jobs_parts_are_left_in_whatever_order_the_output_is_copied(data, store, start, restarts):
+    good = [part(8, 0, "a/"), part(8, 1, "a/"), part(8, 0, "b/")]
+    markers = ["_SUCCESS", "a/_started_8", "a/_committed_8", "b/_started_8", "b/_committed_8"]
+    names = data.draw(st.permutations([*good, *markers, "a/_started_7", part(7, 0, "a/")]))
+    scene = marked(store, list(enumerate(names)), recursive=True, poll=2)
+    assert scene.watch(start, start + 200, restarts)[1] == good
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_parts_that_come_without_their_jobs_markers_are_ordinary_files(store):
+    assert Scene(store, [(0, part(7, 0)), (0, "_started_8")]).watch(1, 100)[1] == [part(7, 0)]
