@@ -18,6 +18,7 @@ from airflow_file_events.stores.registry import open_store
 from airflow_file_events.stores.smb import store as smb
 from airflow_file_events.testing.folders import chunks, fresh_folder
 from dev.harness.every_store import wait_for_files
+from dev.harness.smb_server import SmbServer
 
 
 @pytest.fixture
@@ -118,6 +119,17 @@ async def test_many_files_are_probed_to_the_same_result(folder, open_as_sender, 
         quick = await folder.store._probe_many(paths)
     assert together[names.index("open.csv")].writer_open and cut.cut_short == "zip"
     assert set(quick) >= set(paths[:20]) if is_quick else not quick
+
+
+async def test_probes_keep_within_the_credits_of_a_sparing_server(tmp_path):
+    class Sparing(SmbServer):
+        conn_id, options = "sparing_smb", "smb2 max credits = 128"
+
+    with Sparing.running(tmp_path) as server, server.proxied(0.05):
+        async with fresh_folder(server) as folder:
+            folder.put_many(names := [f"{number}.csv" for number in range(200)])
+            paths = list(map(folder.path, names))
+            assert set(await folder.store._probe_many(paths)) == set(paths)
 
 
 async def test_identity_survives_a_rename(folder):

@@ -10,9 +10,9 @@ import asyncio
 import logging
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from smbclient._io import SMBFileTransaction, SMBRawIO, query_info, set_info
@@ -41,8 +41,9 @@ from airflow_file_events.stores.smb.hosts import Hosts
 T = TypeVar("T")
 
 THREADS = 24
-# A megabyte, or a batch of probes, takes 16 credits until it is answered. A server may grant only 128.
-_LARGE_AT_ONCE = 8
+# A megabyte, or eight probes, takes 16 credits until it is answered. A server may grant only 128, and other
+# requests need some too, so these get half.
+_LARGE_AT_ONCE, _LARGE_WITH_FEW_CREDITS, _FEW_CREDITS = 8, 4, 256
 _HIDDEN_AND_SYSTEM = FileAttributes.FILE_ATTRIBUTE_HIDDEN | FileAttributes.FILE_ATTRIBUTE_SYSTEM
 _SHARE_ALL = ShareAccess.FILE_SHARE_READ | ShareAccess.FILE_SHARE_WRITE | ShareAccess.FILE_SHARE_DELETE
 DENY_WRITERS = _SHARE_ALL & ~ShareAccess.FILE_SHARE_WRITE
@@ -158,6 +159,7 @@ class SmbLink:
         self._connecting = threading.Lock()
         self._closed = False
         self.large_turns = asyncio.Semaphore(_LARGE_AT_ONCE)
+        self._gathering = asyncio.Lock()
 
     @property
     def is_open(self) -> bool:
@@ -167,6 +169,14 @@ class SmbLink:
         if self._closed:
             raise SMBConnectionClosed("The connection was closed")
         return await asyncio.get_running_loop().run_in_executor(self._threads, call, *args)
+
+    @asynccontextmanager
+    async def several_turns(self, count: int) -> AsyncIterator[None]:
+        async with AsyncExitStack() as held:
+            async with self._gathering:  # Or each of several callers might hold a few, for ever.
+                for _ in range(count):
+                    await held.enter_async_context(self.large_turns)
+            yield
 
     async def close(self) -> None:
         self._closed = True
@@ -179,6 +189,9 @@ class SmbLink:
         except BaseException:
             self._hosts.cut()
             raise
+        window = self._hosts.first.sequence_window
+        if window["high"] - window["low"] < _FEW_CREDITS:
+            self.large_turns = asyncio.Semaphore(_LARGE_WITH_FEW_CREDITS)
 
     def handle(
         self, path: str, access: int, *, sharing: int = _SHARE_ALL, options: int = 0, create: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import re
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -38,7 +39,8 @@ _AUTH_PROTOCOLS = ("negotiate", "ntlm", "kerberos")
 _FORBIDDEN = re.compile(r'[\\:*?"<>|\x00-\x1f\ud800-\udfff]')
 # What Samba lists for a name that Windows forbids: its first character, a hash and its extension.
 _SUBSTITUTED = re.compile(r"[A-Z0-9_-][A-Z0-9]{5}~[A-Z0-9](\.[A-Z0-9_-]{1,3})?")
-_PROBED_AT_ONCE = 8
+# Smaller batches would spend a tenth on switching threads.
+_PROBES_IN_A_TURN, _PROBED_AT_ONCE = 8, 32
 # Rival claims, probes and virus scanners hold a file for a moment.
 _PAUSES_WHILE_IN_USE = (0.005, 0.02, 0.05, 0.1, 0.3, 0.5, 1.0)
 
@@ -69,7 +71,7 @@ class SmbStore(ShareStore[SmbLink]):
         return await self._current(path) if facts.is_link and not facts.is_folder else _describe(path, facts)
 
     async def inspect(self, paths: Sequence[str], *, probe_writers: bool) -> Sequence[Inspection | None]:
-        probed = await self._probe_many(paths) if probe_writers and len(paths) > _PROBED_AT_ONCE else {}
+        probed = await self._probe_many(paths) if probe_writers and len(paths) > _PROBES_IN_A_TURN else {}
         return await self._for_each(lambda path: self._inspect(path, probe_writers, probed.get(path)), paths)
 
     async def is_folder(self, path: str) -> bool:
@@ -174,7 +176,7 @@ class SmbStore(ShareStore[SmbLink]):
 
         async def probe_from(start: int) -> None:
             some = paths[start : start + _PROBED_AT_ONCE]
-            async with link.large_turns, self.asking(first, link):
+            async with link.several_turns(math.ceil(len(some) / _PROBES_IN_A_TURN)), self.asking(first, link):
                 facts = await link.run(probe, share, list(map(name_in_share, some)))
             found.update((path, Look(each, True)) for path, each in zip(some, facts, strict=True) if each)
 
