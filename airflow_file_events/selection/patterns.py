@@ -20,17 +20,17 @@ PatternSpec: TypeAlias = str | tuple[str, int]
 
 CLASS = r"\[[!^]?\]?[^\]/]*\]"
 # A class that is never closed is passed over too, or a run of brackets would take quadratic time.
-_SEPARATOR = re.compile(rf"{CLASS}|\[[^\]/]*|\{{[^{{}}]*\}}|(,|;(?=\s*\*))")
-_ALTERNATIVES = re.compile(r"\{(?!\])([^{}]*,[^{}]*)\}")
+_SEPARATOR = rf"{CLASS}|\[[^\]/]*|\{{[^{{}}]*\}}|(,|;(?=\s*\*))"
+_ALTERNATIVES = r"\{(?!\])([^{}]*,[^{}]*)\}"
 # What a template makes of a list or a dict. As a glob it would be one class of letters.
-_RENDERED_LIST = re.compile(r"""[\[(]['"{].*['"}],?[\])]|\{['"]regex['"]:.*\}""", re.DOTALL)
-_INNER_GLOBSTAR = re.compile(r"(?<=[^/*])\*\*+|\*\*+(?=[^/*])|\*{3,}")
+_RENDERED_LIST = r"""(?s)[\[(]['"{].*['"}],?[\])]|\{['"]regex['"]:.*\}"""
+_INNER_GLOBSTAR = r"(?<=[^/*])\*\*+|\*\*+(?=[^/*])|\*{3,}"
 
 
 def parse_patterns(keyword: str, value: object) -> tuple[PatternSpec, ...]:
     if is_unset(value):
         return ()
-    if isinstance(value, str) and len(value) <= _LONGEST_TEXT and _RENDERED_LIST.fullmatch(value.strip()):
+    if isinstance(value, str) and len(value) <= _LONGEST_TEXT and re.fullmatch(_RENDERED_LIST, value.strip()):
         value = read_literal(value)
     if isinstance(value := as_rendered(value), str):
         items: Iterable[object] = filter(None, _split(value))
@@ -71,9 +71,9 @@ def expand(glob: str) -> Iterator[str]:
     unfinished = [glob]
     while unfinished:
         glob = unfinished.pop()
-        if found := _ALTERNATIVES.search(glob):
+        if found := re.search(_ALTERNATIVES, glob):
             options = [option.strip() for option in found[1].split(",")]
-        elif found := _INNER_GLOBSTAR.search(glob):
+        elif found := re.search(_INNER_GLOBSTAR, glob):
             options = ["*", "*/**/*"]
         else:
             yield glob
@@ -92,7 +92,7 @@ def check_glob(keyword: str, glob: str) -> None:
 
 def _split(text: str) -> Iterator[str]:
     start = 0
-    for found in _SEPARATOR.finditer(text[:_LONGEST_TEXT]):
+    for found in re.finditer(_SEPARATOR, text[:_LONGEST_TEXT]):
         if found[1]:
             yield text[start : found.start()].strip()
             start = found.end()
