@@ -18,6 +18,8 @@ OUTPUT = {
     "day=1/part-00000.csv": 100,
     "_SUCCESS": 200,
     "_committed_42": 300,
+    "day=1/_started_41": 400,
+    "day=1/part-00000-tid-41-b8650962-21-1-c000.csv": 500,  # Of a Databricks job that failed.
     "day=1/part-00001.csv": 250_000,
     "day=2/part-00002.csv": 250_001,
 }
@@ -64,4 +66,4 @@ def test_the_recipe_returns_every_part(airflow, s3_server, local_server, tmp_pat
     for run in runs:
         airflow.wait_for_run(run, timeout=240)
         found = {file["relative_path"]: file["size"] for file in airflow.xcom(run, "spark", "return_value")}
-        assert found == {name: size for name, size in OUTPUT.items() if "part-" in name}
+        assert found == {name: size for name, size in OUTPUT.items() if re.search(r"part-\d+\.", name)}
