@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import math
 import time
 from collections import Counter
@@ -28,6 +29,7 @@ _TRIES_AFTER_END = 3600.0
 # Many watchers fire on the hour. They get ready beforehand, and let all listings begin before they go on.
 _LEAD = 3.0
 _RUSH_PER_FIRING = 0.0006
+_RUSH, _COLLECT_BEFORE = 300, 1.0
 
 
 @lru_cache(maxsize=1)
@@ -101,6 +103,9 @@ class Firings:
         if time.time() >= due:
             self._note_begun(due)
         crowd.firings[due] += 1
+        if crowd.firings[due] == _RUSH and (lead := due - time.time()) > _COLLECT_BEFORE:
+            # So many new objects bring on a full garbage collection, which would delay half the listings.
+            asyncio.get_running_loop().call_later(lead - _COLLECT_BEFORE, gc.collect)
         try:
             firing = await self._scanner.follow(make, self._gives_up_at)
         finally:
