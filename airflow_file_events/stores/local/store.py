@@ -35,6 +35,7 @@ from airflow_file_events.stores.local.scan import describe, scan, stat_file
 T = TypeVar("T")
 
 _CHUNK_SIZE = 1 << 20
+_SMALL = 1 << 16
 # Our own threads: a hung mount must not use up the pool that every other trigger shares.
 _THREADS = 32
 _PASSING = (
@@ -84,6 +85,10 @@ class LocalStore(Store):
         return full + "/" if path.endswith("/") and full != "/" else full
 
     async def read(self, path: str) -> AsyncGenerator[bytes, None]:
+        if (whole := await self._run(path, _read_if_small, path)) is not None:
+            if whole:
+                yield whole
+            return
         with await self._run(path, io.FileIO, path) as source:
             while chunk := await self._run(path, source.read, _CHUNK_SIZE):
                 yield chunk
@@ -157,6 +162,15 @@ class LocalStore(Store):
             return await asyncio.get_running_loop().run_in_executor(self._threads, call, *args)
         except OSError as error:
             raise translate(error, path, missing) from error
+
+
+def _read_if_small(path: str) -> bytes | None:
+    """In one turn of a thread, as each turn costs more than reading such a file."""
+    with io.FileIO(path) as source:
+        if os.fstat(source.fileno()).st_size > _SMALL:
+            return None
+        content = source.read(_SMALL)
+        return None if source.read(1) else content
 
 
 def translate(error: OSError, path: str, missing: type[StoreError]) -> StoreError:
