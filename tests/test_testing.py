@@ -15,7 +15,9 @@ from airflow_file_events import (
     on_files,
     open_file,
 )
+from airflow_file_events.stores.local.store import LocalStore
 from airflow_file_events.testing import file_record, run_dag
+from airflow_file_events.transfer.files import Files
 
 DAY = datetime(2026, 3, 4, tzinfo=UTC)
 
@@ -130,3 +132,25 @@ def test_a_chain_of_mapped_tasks_blames_a_file_only_while_it_keeps_their_order(f
         load.expand(text=texts) >> files.settle(done_dir="/done", failed_dir="/failed")
     result = run_dag(dag, {"a": first, "b": b"two", "c": b"3"}, check=False)
     assert [each["action"] for each in result.xcom("files_settle", "file_events_endings")] == actions
+
+
+@pytest.mark.slow
+def test_settling_many_groups_takes_no_round_trip_for_each(monkeypatch):
+    parts = file_asset("parts", "/in/", include="*/*.csv", group_by="folder", done_file="_SUCCESS")
+    with DAG("groups", schedule=[parts]) as dag:
+        on_files(asset=parts, done_dir="/done", task_id="load")(lambda files: None)()
+    looks, listings, stat_many, below = [], [], LocalStore.stat_many, Files.below
+
+    async def listed(*arguments):
+        listings.append("began")
+        found = await below(*arguments)
+        listings.append("ended")
+        return found
+
+    monkeypatch.setattr(Files, "below", listed)
+    monkeypatch.setattr(LocalStore, "stat_many", lambda *given: looks.append(given[1]) or stat_many(*given))
+    names = [f"{day}/{name}" for day in range(5) for name in ("a.csv", "_SUCCESS")]
+    result = run_dag(dag, dict.fromkeys(names, b"1"))
+    assert all(result.path(f"/done/{name}").exists() for name in names)
+    assert [len(paths) for paths in looks] == [5]
+    assert listings == ["began"] * 5 + ["ended"] * 5

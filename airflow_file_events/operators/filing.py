@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
 from airflow.sdk.exceptions import AirflowException, AirflowSkipException
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 _ACTIONS = {"done_dir": "archived", "failed_dir": "quarantined", "delete": "deleted"}
 _KEPT_BY_A_MOVE = ("id", "event", "arrived_at", "previous_path")
 _MOST_LOGGED = 20
+_LISTED_AT_ONCE = 16
 
 
 def settle(operator: Any, context: Context) -> dict[str, int]:
@@ -147,16 +149,15 @@ class _Filer:
         for ending in endings:
             if "group" in ending["file"] and "filed_in" not in ending["file"] and self._target(ending):
                 groups[ending["file"]["group"]].append(ending)
-        for members in groups.values():
-            files = [ending["file"] for ending in members]
-            files += companion_records(files, "manifest")
-            found = await self._folders.files(locate(files[0])).store.stat_many(list(map(exact_path, files)))
-            if any(now and not now.is_upload(f["version"]) for f, now in zip(files, found, strict=True)):
-                for ending in members:
-                    ending["action"], ending["reason"] = (
-                        "changed",
-                        "Its group has changed since the run took it.",
-                    )
+        files = [ending["file"] for members in groups.values() for ending in members]
+        if not files:
+            return
+        files += companion_records(files, "manifest")
+        found = await self._folders.files(locate(files[0])).store.stat_many(list(map(exact_path, files)))
+        pairs = zip(files, found, strict=True)
+        for name in {file["group"] for file, now in pairs if now and not now.is_upload(file["version"])}:
+            for ending in groups[name]:
+                ending["action"], ending["reason"] = "changed", "Its group has changed since the run took it."
 
     async def _file(self, endings: list[Ending], target: str) -> None:
         # One file may be listed for several events.
@@ -215,8 +216,11 @@ class _Filer:
             cut, shared = len(selection.folder), companion_records(watched, role)
             depth = selection.scope.depth if rule.is_for_folder else 1
             wanted = set[str]()
-            for folder in {folder_of(exact_path(each)) for each in shared}:
-                for other in await self._folders.files(self._folders.watched).below(folder, depth):
+            below = self._folders.files(self._folders.watched).below
+            folders = list({folder_of(exact_path(each)) for each in shared})
+            for start in range(0, len(folders), _LISTED_AT_ONCE):
+                listings = (below(folder, depth) for folder in folders[start : start + _LISTED_AT_ONCE])
+                for other in chain.from_iterable(await asyncio.gather(*listings)):
                     if other.size and selection.matches(other.path) and not selection.is_manifest(other.path):
                         wanted.update(map(rule.key, rule.markers_for(other.path[cut:])))
             needed |= {_key(each) for each in shared if rule.key(exact_path(each)[cut:]) in wanted}
