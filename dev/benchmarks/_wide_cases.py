@@ -120,7 +120,7 @@ async def _on_loop(call):
 
 
 def measure(conn_id, shape, jobs, interfaces=INTERFACES):
-    """For each job and interface, the time that it took and the worst stall of a triggerer's loop."""
+    """For each job and interface, the time that it took, the worst stall of a triggerer's loop, and CPU."""
     results = []
     for folder, count in jobs:
         job, costs = Job(conn_id, shape, folder, count), {}
@@ -131,7 +131,7 @@ def measure(conn_id, shape, jobs, interfaces=INTERFACES):
             else:
                 with Meter() as meter:
                     call()
-            costs[name] = meter.wall, meter.worst_stall if name in ("sensor", "watcher") else 0.0
+            costs[name] = meter.wall, meter.worst_stall if name in ("sensor", "watcher") else 0.0, meter.cpu
         results.append(costs)
     return results
 

@@ -145,8 +145,9 @@ async def taking(folder) -> None:
         sides = list(zip(*((turn(released), turn(ROOT)) for _ in range(3)), strict=True))
     for name, work in TAKEN.items():
         old, new = (median(costs[name][0] for costs in side) for side in sides)
-        figures = f"{duration(old)} (release 0.1.0)", duration(new), times(old / new)
-        row(work, *figures, "3x faster", old >= 3 * new)
+        old_cpu, new_cpu = (duration(median(costs[name][2] for costs in side)) for side in sides)
+        theirs, ours = f"{duration(old)} (0.1.0, {old_cpu} of CPU)", f"{duration(new)} ({new_cpu} of CPU)"
+        row(work, theirs, ours, times(old / new), "3x faster", old >= 3 * new)
 
 
 def main() -> None:
