@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import os
 import shutil
@@ -94,6 +95,8 @@ def _database_in(home: str) -> Iterator[None]:
 
     def connect() -> None:
         with _needed_to("test a DAG"):
+            if engine := getattr(settings, "async_engine", None):
+                asyncio.run(engine.dispose())  # Airflow would close it with no loop, and log that error.
             settings.configure_vars()
             settings.reconfigure_orm()
 
