@@ -241,7 +241,8 @@ class Grouping:
     def _rank(self, group: Group) -> None:
         """Gives a whole group its place, over several turns if it is large. It arrives with its last file."""
         pick = max if self._selection.criteria.order_by in ("arrival", "modified") else min
-        rest, places = self._ranking.pop(group, None) or (list(group.members.values()), [])
+        begun = self._ranking.pop(group, None)
+        rest, places = begun or (list(group.members.values()), [])
         some = [rest.pop() for _ in range(min(len(rest), max(1, self._allowance)))]
         self._allowance -= len(some) - 1
         place = pick([*places, *(self._order(each.file, each.arrived_at) for each in some)])

@@ -75,7 +75,7 @@ def on_disk(server):
         deliveries(work, filled(server, shape), FILES, ("sensor", "watcher", "check", "arrivals", "trickle"))
     for work, taker, fails in _SETTLED:
         interface = f"`run_dag`, {taker}, {'quarantine' if fails else 'archive'}"
-        compare(work, interface, FILES // 2, partial(tasks.settled, SHAPES[work], taker, fails))
+        compare(work, interface, FILES // 3, partial(tasks.settled, SHAPES[work], taker, fails))
 
 
 def on_store(kind, server):
@@ -96,6 +96,7 @@ def histories(home, stack):
 
 
 def main():
+    os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"  # `run_dag` sets logging up again.
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
     logging.disable(logging.ERROR)
     header("Work", "Interface", "Usual size", "CPU", "At ten times", "Growth", "Worst stall", "Met")
