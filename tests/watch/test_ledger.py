@@ -111,3 +111,16 @@ def test_a_slow_baseline_is_written_once():
         assert len((await opened(state)).tables["files"]) == 20_000
 
     simulate(scenario)
+
+
+@pytest.mark.parametrize("files", [0, 1, 300, 1000])
+@pytest.mark.parametrize("compacts", [False, True])
+async def test_events_of_any_size_are_all_loaded(files, compacts):
+    ledger = await opened(state := MemoryState())
+    events = {str(number): {"files": [number] * files} for number in range(45)}
+    for key, event in (events | {"gone": None}).items():
+        ledger.put("outbox", key, event)
+    await ledger.flush()
+    if compacts:
+        await ledger.compact()
+    assert (await opened(state)).tables["outbox"] == events
