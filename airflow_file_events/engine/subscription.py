@@ -168,6 +168,7 @@ class Subscription:
             time.monotonic() - self._behind_since > _LONGEST_BEHIND
             and self not in self.folder.partly_told
             and not (first and first.was_there)
+            and not self.tracker.is_mid_review
         )
 
     def saw(self, files: Sequence[FileInfo], absent_at: float | None) -> None:

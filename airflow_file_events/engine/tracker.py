@@ -51,6 +51,8 @@ class Tracker:
         self._was_renamed: Callable[[FileInfo], bool] = lambda _: False
         self.trusts_renames = False
         """For an owner that takes files singly. Others count on settling to gather a delivery's parts."""
+        self.is_mid_review = False
+        """A verdict has reached only some of its files, and the others may come first in the order."""
         self._has_listed = False
         self._explanations = Explanations(selection)
         self._to_review: list[str] = []
@@ -208,6 +210,7 @@ class Tracker:
                 self._conclude(waiting)
             elif waiting.has_passed or waiting.why in (Why.NO_MARKER, Why.OLD_MARKER, Why.UNFINISHED):
                 self._evaluate(waiting, now)
+        self.is_mid_review = bool(self._to_review)
         for path in self._mount_guard.confirmed(now.steady, limit):
             self._memory.forget(path)
 

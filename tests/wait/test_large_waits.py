@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from airflow_file_events import event_files
+from airflow_file_events.engine import subscription
 from airflow_file_events.engine.candidates import Candidate
 from airflow_file_events.engine.mount_guard import Listing
 from airflow_file_events.engine.tracker import Tracker
@@ -17,7 +18,7 @@ from airflow_file_events.wait.memory import WaitMemory
 from airflow_file_events.wait.plan import WaitPlan
 from airflow_file_events.wait.rules import Wait
 from tests.engine.test_tracker import START, at, file
-from tests.wait.test_local_wait import wait
+from tests.wait.test_local_wait import start, wait
 
 MANY = MAP_LIMIT + 1
 
@@ -106,3 +107,12 @@ def test_a_wait_that_is_behind_passes_over_no_whole_group(most, taken):
     while not (outcome := found.decide(at(1), START, None)):
         found.tracker.advance(at(1), 4)
     assert [each["fields"]["day"] for each in outcome.described().files[::2]] == list(range(taken))
+
+
+async def test_a_wait_that_is_behind_takes_a_marked_folders_first_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(subscription, "_LONGEST_BEHIND", 0)
+    waiting = await start(f"{tmp_path}/", done_file="_SUCCESS", stable_for=0.5, max_files=2, order_by="name")
+    for number in range(1200):
+        (tmp_path / f"{number:04}").write_text("1")
+    (tmp_path / "_SUCCESS").touch()
+    assert [each["name"] for each in event_files(await waiting)] == ["0000", "0001"]
