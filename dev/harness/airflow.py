@@ -99,6 +99,12 @@ class Airflow(AirflowApi):
             name: Service([self.bin_folder / "airflow", *arguments], self.home / f"{name}.log", self.env)
             for name, arguments in self._commands(extra_arguments).items()
         }
+        if not database_url:
+            # Two requests that write at once can make the API server hold SQLite's lock until its own
+            # 5 s are up. The others would exit if they waited no longer than that.
+            patient = {"database.sql_alchemy_conn": f"sqlite:///{self.home}/airflow.db?timeout=30"}
+            for name in self.components.keys() - {"api-server", "standalone"}:
+                self.components[name].env = self.env | airflow_home.as_variables(patient)
 
     def _commands(self, triggerers: Sequence[Sequence[str]]) -> dict[str, list[str]]:
         # Log servers cannot be bound to loopback, and the API server reads the same disk anyway.

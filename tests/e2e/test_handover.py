@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from dev.harness import postgres
 from dev.harness.airflow import Airflow
 from dev.harness.waiting import wait_until
 
@@ -331,7 +332,12 @@ def runs_work_side_by_side(stage):
 def played(request, tmp_path_factory):
     asked = [item.callspec.params["play"] for item in request.session.items if item.module is request.module]
     config = {"core.max_map_length": 3, "core.parallelism": 6, "scheduler.parsing_cleanup_interval": 15}
-    with Airflow(config=config) as airflow, ThreadPoolExecutor(len(asked)) as pool:
+    # On SQLite, Airflow's API server locks itself up for 5 s when two requests write at once.
+    with (
+        postgres.running(tmp_path_factory.mktemp("database")) as database,
+        Airflow(database_url=database.url, config=config) as airflow,
+        ThreadPoolExecutor(len(asked)) as pool,
+    ):
         scenes = {play: pool.submit(play, Stage(airflow, tmp_path_factory.mktemp("scene"))) for play in asked}
         yield scenes
 
