@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 
@@ -110,6 +110,7 @@ class ChangeFinder:
     async def _confirm_hints(self, hints: dict[str, set[Hint]], touched: set[Subscriber]) -> None:
         try:
             found = await self._folder.store.stat_many(list(hints))
+            await self._check_folder(hints, found)
         except PassingFault:
             self._hints.put_back()
             raise
@@ -137,6 +138,13 @@ class ChangeFinder:
         self._snapshot.note(closed, {})
         await self._roster.active.tell_gone(gone, None, touched)
         await self._roster.active.tell(self._snapshot.note(present, {}) + closed, time.time(), touched)
+
+    async def _check_folder(self, hints: dict[str, set[Hint]], found: Sequence[FileInfo | None]) -> None:
+        """A disk goes on announcing renames in a folder that has been moved away with its parent."""
+        absent = (kinds for kinds, file in zip(hints.values(), found, strict=True) if file is None)
+        is_missing = any(Hint.REPLACED in kinds and Hint.REMOVED not in kinds for kinds in absent)
+        if is_missing and not await self._folder.store.is_folder(self._roster.path):
+            self._folder.rescan()
 
     async def _list_new_folder(self, folder: str, touched: set[Subscriber]) -> None:
         depth = self._roster.scope.depth - folder[len(self._roster.path) :].count("/")

@@ -48,6 +48,11 @@ def _aside(mark: Mark) -> str:
     return "\0" + (mark.identity or b"").hex()
 
 
+def _keys_of(mark: Mark) -> tuple[Mark, ...]:
+    """Under which the same file would be noted as arriving, after its inspection and before."""
+    return (mark, mark._replace(identity=None)) if mark.identity else ()
+
+
 class EventRules(Memory):
     """Uses the tables `files` (present and dealt with), `departed` (gone, perhaps renamed) and `seen`."""
 
@@ -71,10 +76,12 @@ class EventRules(Memory):
         self._looks_again = self._exists or settings.dedupe is None
         self.follows_baseline = self._exists or "renamed" in settings.events
         self._baselined: dict[str, Why] = {}
-        deleted = "deleted" in settings.events
-        self._pairing = _PAIRING_WITH_DELETED if deleted else 2 * selection.poke_interval + 1
+        self._tells_deleted = "deleted" in settings.events
+        self._pairing = _PAIRING_WITH_DELETED if self._tells_deleted else 2 * selection.poke_interval + 1
         self._departed: dict[str, float] = {}
         """When each departure stops waiting for the other half of a rename, soonest first."""
+        self._unproven: dict[str, float] = {}
+        """Departures whose other half an outage may hide. A listing after each one's time can tell."""
         self._departed_as: dict[bytes, str] = {}
         self._arriving: dict[Mark, str] = {}
         """New versions, and once inspected their identities, with their paths. Each may be half a rename."""
@@ -82,6 +89,7 @@ class EventRules(Memory):
         """Version and identity of known files whose path now has another version, with that path."""
         for path in self._gone.paths:
             self._await_rename(path)
+            self._await_listing(path, -math.inf)
 
     def screen(self, file: FileInfo) -> Why | None:
         path = file.path
@@ -144,18 +152,33 @@ class EventRules(Memory):
 
     def note_identities(self, found: Iterable[Inspection | None]) -> None:
         """Files of one size that were written together can have one version."""
-        for look in found if self._departed or self._overwritten else ():
+        for look in found if self._gone.paths or self._overwritten else ():
             if look and look.identity:
                 self._arriving[Mark.of(look.file, look.identity)] = look.file.path
 
-    def drop_departures(self) -> None:
-        for path in list(self._departed):
-            self._close_departure(path)
+    def drop_departures(self, *, only_sure: bool = False) -> None:
+        for path in list(self._departed if only_sure else self._gone.paths):
+            if not (only_sure and self._had_other_half(self._gone[path])):
+                self._close_departure(path)
+
+    def listed(self, started_at: float) -> None:
+        """A whole listing has been seen, so any other half that is there has been too."""
+        for path, since in [] if self.tracker.doubted else list(self._unproven.items()):
+            if since < started_at:
+                if not self._other_half(mark := self._gone[path]):
+                    for key in _keys_of(mark):
+                        self._arriving.pop(key, None)
+                self._await_rename(path)
+
+    @property
+    def unproven(self) -> int:
+        """How many departures wait for a listing."""
+        return len(self._unproven)
 
     def next_departure(self) -> float:
         return next(iter(self._departed.values()), math.inf)
 
-    def departures(self, limit: int) -> list[Change]:
+    def departures(self, limit: int, *, is_failing: bool) -> list[Change]:
         """Files that are gone and were not renamed."""
         now, changes = self._clock(), list[Change]()
         if self.next_departure() > now.steady:
@@ -163,9 +186,10 @@ class EventRules(Memory):
         for path, due in list(islice(self._departed.items(), limit)):
             if due > now.steady:
                 break
-            if self._other_half(self._gone[path]):
-                del self._departed[path]
-                self._departed[path] = now.steady + self._pairing
+            if self._other_half(mark := self._gone[path]):
+                self._await_rename(path)
+            elif self._had_other_half(mark) or (is_failing and mark.identity and not self._tells_deleted):
+                self._await_listing(path, now.wall)
             else:
                 changes += self._deleted(path)
         return changes
@@ -176,7 +200,7 @@ class EventRules(Memory):
         mark = Mark.of(file, candidate.identity)
         if self._overwritten:
             self._find_unseen_departures(path, mark)
-        changes = self._vacate(path) if path in self._departed else []
+        changes = self._vacate(path) if path in self._gone.paths else []
         is_held, before = self._files.holds(file), self._files.get(path)
         if before and is_held:
             mark = mark._replace(
@@ -267,18 +291,23 @@ class EventRules(Memory):
                 for key, path in self._arriving.items()
                 if path in tracked and key.version == Mark.of(tracked[path].file).version
             }
-        if self._files.paths or self._departed:
+        if self._files.paths or self._gone.paths:
             self._arriving[Mark.of(file)] = file.path
 
     def _other_half(self, mark: Mark) -> Tracked | None:
         """A file on its way that may be this one under a new name."""
-        for key in (mark, mark._replace(identity=None)) if mark.identity else ():
+        for key in _keys_of(mark):
             candidate = self.tracker.files.get(self._arriving.get(key, ""))
             if candidate and candidate.why in (*UNSETTLED, Why.READY):
                 return candidate
             if candidate and candidate.why is Why.UNREADABLE and candidate.identity is None:
                 return candidate  # Its inspection has failed, and will be tried again.
         return None
+
+    def _had_other_half(self, mark: Mark) -> bool:
+        """A file that may be this one was on its way, and has vanished or is held back."""
+        paths = filter(None, map(self._arriving.get, _keys_of(mark)))
+        return any(path not in self._files.paths and path not in self._gone.paths for path in paths)
 
     def _has_moved_on(self, path: str, mark: Mark) -> bool:
         other = self._other_half(mark)
@@ -300,14 +329,20 @@ class EventRules(Memory):
 
     def _await_rename(self, path: str) -> None:
         self._departed.pop(path, None)
+        self._unproven.pop(path, None)
         self._departed[path] = self._clock().steady + self._pairing
         if identity := self._gone[path].identity:
             self._departed_as[identity] = path
 
+    def _await_listing(self, path: str, since: float) -> None:
+        del self._departed[path]
+        self._unproven[path] = since
+
     def _close_departure(self, path: str) -> Mark:
         mark = self._gone[path]
         self._gone.put(path, None)
-        del self._departed[path]
+        self._departed.pop(path, None)
+        self._unproven.pop(path, None)
         if mark.identity and self._departed_as.get(mark.identity) == path:
             del self._departed_as[mark.identity]
         return mark
@@ -316,7 +351,7 @@ class EventRules(Memory):
         mark, now = self._close_departure(path), self._clock().wall
         file = FileInfo(path, mark.size, now, tag=mark.version.hex())
         # After its successor's event, a deletion would read as that file's.
-        is_told = "deleted" in self._settings.events and not path.endswith(_aside(mark))
+        is_told = self._tells_deleted and not path.endswith(_aside(mark))
         return [Change("deleted", file, now)] if is_told else []
 
 

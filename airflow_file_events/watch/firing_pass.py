@@ -71,7 +71,7 @@ class FiringPass(WatchPass):
         waiting = self.tracker.files.values() if self.groups else self.tracker.unsettled()
         clocks = self.tracker.save(waiting, clock.now())
         if not clocks.files and "deleted" not in self._settings.events:
-            self.rules.drop_departures()  # No rename can claim them now.
+            self.rules.drop_departures(only_sure=True)  # No rename can claim them now.
         return clocks
 
 

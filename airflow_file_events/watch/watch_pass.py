@@ -175,7 +175,7 @@ class WatchPass(Subscription):
         nothing_to_wait_for = self.once and not any(self.tracker.unsettled())
         count = len(ready) if now >= self._batch_due or nothing_to_wait_for else len(ready) // size * size
         self.rules.pass_over_unmarked()
-        changes = self.rules.departures(_AT_ONCE)
+        changes = self._departures()
         for candidate in self.tracker.take(min(count, max(1, _EVENTS_AT_ONCE // size) * size)):
             found = self.rules.changes(candidate)
             changes += found
@@ -204,6 +204,16 @@ class WatchPass(Subscription):
                 and (file.path in sunk or archive.filed.get(file.path) == file)
             ):
                 self.rules.accept_silently(tracked, Why.FILED_AWAY)
+
+    def _departures(self) -> list[Change]:
+        # A firing takes no file from a later listing, so that proves nothing.
+        if listing := self._first_listing if self.once else self.folder.listing:
+            self.rules.listed(listing.started_at)
+        unproven, is_failing = self.rules.unproven, self.folder.error is not None
+        changes = self.rules.departures(_AT_ONCE, is_failing=is_failing)
+        if self.rules.unproven > unproven and not (self.once or is_failing):
+            self.folder.list_for(self)
+        return changes
 
     def _silence(self, tracked: Tracked) -> Why | None:
         return self.baseline.silence(tracked)
