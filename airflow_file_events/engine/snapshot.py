@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
-from operator import attrgetter
+from itertools import islice, repeat
+from operator import and_, attrgetter
 
 from airflow_file_events.engine.clock import Pacer
 from airflow_file_events.model.files import FileInfo
 from airflow_file_events.model.scope import Scope
 
 _PER_TURN = 500
-_EXPECTED = -1  # No hash is.
+_EXPECTED = -1  # No print is.
+_PRINT = (1 << 60) - 1  # Python keeps a number of 60 bits in 32 bytes, and a whole hash in 48.
 
 
 class Snapshot:
@@ -23,7 +24,7 @@ class Snapshot:
         return list(islice(reversed(self.prints), limit))
 
     def holds(self, file: FileInfo) -> bool:
-        return self.prints.get(file.path) == hash(file)
+        return self.prints.get(file.path) == hash(file) & _PRINT
 
     def doubt(self, path: str) -> None:
         """Whatever is next seen there counts as a change."""
@@ -38,13 +39,14 @@ class Snapshot:
 
     def note_first(self, files: Sequence[FileInfo]) -> None:
         """`note` at half the cost, with nothing to compare with."""
-        self.prints.update(zip(map(attrgetter("path"), files), map(hash, files), strict=True))
+        prints = map(and_, map(hash, files), repeat(_PRINT))
+        self.prints.update(zip(map(attrgetter("path"), files), prints, strict=True))
 
     def note(self, files: Iterable[FileInfo], missing: dict[str, int]) -> list[FileInfo]:
         """Record what is there, strike it from `missing`, and return what has changed."""
         changed, prints = [], self.prints
         for file in files:
-            fingerprint = hash(file)
+            fingerprint = hash(file) & _PRINT
             if (missing.pop(file.path, None) or prints.get(file.path)) != fingerprint:
                 prints[file.path] = fingerprint
                 changed.append(file)
