@@ -161,7 +161,9 @@ class Ledger:
             await self._tenure.sweep()
             journal = self._base.journal | self._own_journal
             unmerged = sum(parts for key, parts in journal.items() if "/journal/" in key)
-            too_long = unmerged > max(_LEAST_JOURNAL, sum(self._base.shards.values()))
+            # Events on their way will soon be gone, and copying them would slow their sending.
+            passing = len(self.tables["outbox"]) // _FRAME_EVENTS
+            too_long = unmerged > max(_LEAST_JOURNAL, sum(self._base.shards.values()), passing)
             if too_long or len(journal) > _MOST_JOURNAL or self._base.obsolete:
                 await self.compact()
             with suppress(TimeoutError):
