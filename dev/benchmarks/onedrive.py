@@ -5,7 +5,6 @@ folder for each waiting task, and a reading of the whole drive for a watcher tha
 """
 
 import asyncio
-import gc
 import logging
 import multiprocessing
 import tempfile
@@ -14,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from dev.benchmarks.measure import Meter, rss_mb
+from dev.benchmarks.measure import Meter, freeze_imports, rss_mb
 from dev.benchmarks.report import duration, row, times
 from dev.harness.environment import isolate
 from dev.harness.waiting import async_wait_until
@@ -108,7 +107,7 @@ def be_like_a_triggerer() -> None:
     """It has imported this much, and has frozen it against the garbage collector, before any trigger runs."""
     import airflow.jobs.triggerer_job_runner  # noqa: F401
 
-    gc.freeze()
+    freeze_imports()
     quiet()
 
 
