@@ -39,6 +39,7 @@ async def write(state: State, key: str, frames: Iterable[Any]) -> int:
     for number in (*range(1, parts), 0):
         data = base64.b64encode(packed[number * _PART_SIZE : (number + 1) * _PART_SIZE]).decode()
         await state.set(_part_key(key, number), data if number else {"parts": parts, "data": data})
+        await asyncio.sleep(0)
     return parts
 
 
