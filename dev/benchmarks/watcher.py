@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from dev.benchmarks._local_cases import fill, in_own_process, running
@@ -50,9 +50,10 @@ def start(airflow, name, source):
     return dag_ids[0]
 
 
-def stored(airflow, name, count):
+def stored(airflow, name, count, since=0):
     """When the first and the last of so many events were stored. Read directly, which disturbs least."""
     query = "SELECT count(*), min(timestamp), max(timestamp) FROM asset_event WHERE asset_id = ?"
+    query += f" AND timestamp > '{datetime.fromtimestamp(since, UTC):%F %T.%f}'"
     asset_id = airflow.asset(name)["id"]
     with closing(sqlite3.connect(airflow.home / "airflow.db", timeout=30)) as database:
         airflow.wait_until(lambda: database.execute(query, [asset_id]).fetchone()[0] >= count, "events", 600)
@@ -92,12 +93,17 @@ dag(file_asset('single', '{root}/single', recursive=True, stable_for=0), busy=Tr
 dag(file_asset('batched', '{root}/batched', recursive=True, stable_for=0, batch_size=1000), busy=True)
 """
     dag_id = start(airflow, "batched", source)
-    (root / "go" / "0").touch()
-    first, last = stored(airflow, "bare_rate", count)
-    bare = count / (last - first)
-    fill(root / "staged", count).rename(root / "single" / "delivery")
-    first, last = stored(airflow, "single", count)
-    ours = count / (last - first)
+
+    def rate(name, send):
+        began = time.time()
+        send()
+        first, last = stored(airflow, name, count, began)
+        return count / (last - first)
+
+    # The baseline runs on both sides of ours, since the scheduler has more to do as events pile up.
+    before = rate("bare_rate", (root / "go" / "0").touch)
+    ours = rate("single", lambda: fill(root / "staged", count).rename(root / "single" / "delivery"))
+    bare = (before + rate("bare_rate", (root / "go" / "1").touch)) / 2
     row(
         "One event per file",
         f"{bare:.0f}/s",
@@ -109,8 +115,8 @@ dag(file_asset('batched', '{root}/batched', recursive=True, stable_for=0, batch_
 
     fill(root / "staged", batched).rename(root / "batched" / "delivery")
     began = time.time()
-    rate = batched / (stored(airflow, "batched", batched // 1000)[1] - began)
-    row("100,000 files in batches of 1,000", "", f"{rate:,.0f} files/s", "", "5,000/s", rate >= 5000)
+    files = batched / (stored(airflow, "batched", batched // 1000)[1] - began)
+    row("100,000 files in batches of 1,000", "", f"{files:,.0f} files/s", "", "5,000/s", files >= 5000)
     airflow.remove_dag(dag_id)
 
 
