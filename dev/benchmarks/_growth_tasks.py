@@ -1,9 +1,11 @@
 """What tasks and the page do, for `dev.benchmarks.growth`. Each case is set up, and gives what to measure."""
 
 import asyncio
+import io
 import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,6 +30,8 @@ from dev.benchmarks.measure import Meter
 from dev.harness import airflow_home, simulated_dags
 from dev.harness.database import LEDGER, database
 from dev.harness.waits import add_sensor_dag, add_wait
+
+_LOG = io.StringIO()  # `run_dag` sets logging up anew, and Airflow's lines would break up the table.
 
 
 def metered(work):
@@ -60,7 +64,8 @@ def settled(shape, taker, fails, count):
             task(load)(files.output) >> files.settle(**filing)
 
     def run():
-        result = run_dag(dag, shape.files(count), check=not fails)
+        with redirect_stdout(_LOG):
+            result = run_dag(dag, shape.files(count), check=not fails)
         filed = result.path("/failed" if fails else "/done").rglob("*.csv")
         assert len(list(filed)) == len(result.files) >= count
 
