@@ -343,6 +343,9 @@ class EventRules(Memory):
         self._gone.put(path, None)
         self._departed.pop(path, None)
         self._unproven.pop(path, None)
+        for key in _keys_of(mark):
+            if self._arriving.get(key) == path and path not in self.tracker.files:
+                del self._arriving[key]  # Or it would pass for the other half of a later departure.
         if mark.identity and self._departed_as.get(mark.identity) == path:
             del self._departed_as[mark.identity]
         return mark
