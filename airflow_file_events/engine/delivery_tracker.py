@@ -27,7 +27,7 @@ from airflow_file_events.selection.selection import Selection
 
 # A file that has been seen to grow is not read again at each write.
 _STILL_BEFORE_READING = 2.0
-_SETTLED = (
+_LET_GO = (
     *(Why.TOO_EARLY, Why.DELIVERED, Why.SKIPPED, Why.BASELINE),
     *(Why.NOT_SELECTED, Why.DUPLICATE, Why.LEDGER_DAMAGED),
 )
@@ -124,14 +124,14 @@ class DeliveryTracker(Tracker):
             self.groups.was_read(path)
 
     def pass_over(self, file: FileInfo, why: Why, detail: str = "") -> None:
-        if self.groups and why in _SETTLED:
-            self.groups.note_settled(file, why)
+        if self.groups and why in _LET_GO:
+            self.groups.note_let_go(file, why)
             self._candidates.on_change = None  # It stays in its group.
             self._skipped.pop(file.path, None)
             self.skipped_and_ready.pop(file.path, None)
         super().pass_over(file, why, detail)
         self._candidates.on_change = self._changed
-        if self._sidecars and why in _SETTLED:
+        if self._sidecars and why in _LET_GO:
             self._unfollow(file.path)
 
     def skip(self, file: FileInfo, now: Moment) -> None:
@@ -239,7 +239,7 @@ class DeliveryTracker(Tracker):
 
     def _set_aside(self, file: FileInfo, why: Why, seen: Sighting | None, now: Moment) -> None:
         if self.groups:
-            self.groups.note_settled(file, why)
+            self.groups.note_let_go(file, why)
         super()._set_aside(file, why, seen, now)
 
     def _settle_time(self, candidate: Candidate) -> float:

@@ -30,7 +30,7 @@ _NAMED = 5
 _NOT_READY = "some of its files are not ready yet"
 
 
-class _Settled(Struct, gc=False):
+class _LetGo(Struct, gc=False):
     """A member that the tracker has let go: delivered, skipped, or a leftover."""
 
     file: FileInfo
@@ -128,8 +128,8 @@ class Grouping:
             return
         self._place(tracked, quiet_since)
 
-    def note_settled(self, file: FileInfo, why: Why) -> None:
-        self._place(cast("Tracked", _Settled(file, why, min(file.modified_at, file.touched_at))), None)
+    def note_let_go(self, file: FileInfo, why: Why) -> None:
+        self._place(cast("Tracked", _LetGo(file, why, min(file.modified_at, file.touched_at))), None)
 
     def remove(self, path: str) -> None:
         if group := self._of_path.pop(path, None):
@@ -222,7 +222,7 @@ class Grouping:
     def _hold(self, member: Tracked) -> Hold | None:
         if member.why is Why.TOO_EARLY:
             return Hold(member.why, show_time(member.file.modified_at))
-        if member.why is Why.READY or isinstance(member, _Settled):
+        if member.why is Why.READY or isinstance(member, _LetGo):
             return None
         return Hold(member.why, member.detail)
 

@@ -25,7 +25,7 @@ from airflow_file_events.monitoring.stored import ACTIVE_WATCHERS, lock_asset, r
 _PAGE_SIZE = 50_000
 _PAGES_AT_ONCE = 10
 # An event gets its time before it is committed, and from its own triggerer's clock.
-_SETTLED_AFTER = timedelta(minutes=10)
+_COMMITTED_AFTER = timedelta(minutes=10)
 # The range lets the database use its index, whatever its collation.
 _IS_PAGE = Entry.key.between("names/0", "names/z") & Entry.key.startswith("names/")
 
@@ -99,14 +99,14 @@ def _decode(value: Any) -> _Page | None:
 
 def catch_up(session: Session, seconds: float) -> bool:
     """Index for about this long, and commit. Returns whether that was enough."""
-    give_up_at, settled = time.monotonic() + seconds, datetime.now(UTC) - _SETTLED_AFTER
+    give_up_at, up_to = time.monotonic() + seconds, datetime.now(UTC) - _COMMITTED_AFTER
     asset_ids = session.scalars(ACTIVE_WATCHERS).all()
     # The least recently indexed go first, so that each gets its turn.
     behind = [
         (done, a) for a, (done, newest) in extents(session, asset_ids).items() if newest and newest != done
     ]
     for done, asset_id in sorted(behind, key=lambda each: each[0] or datetime.min.replace(tzinfo=UTC)):
-        while done := _extend(session, asset_id, done, settled):
+        while done := _extend(session, asset_id, done, up_to):
             session.commit()
             if time.monotonic() >= give_up_at:
                 return False
@@ -114,11 +114,11 @@ def catch_up(session: Session, seconds: float) -> bool:
     return True
 
 
-def _extend(session: Session, asset_id: int, done: datetime | None, settled: datetime) -> datetime | None:
+def _extend(session: Session, asset_id: int, done: datetime | None, up_to: datetime) -> datetime | None:
     """Returns how far the index now goes, or None if it has not moved."""
     event, own = AssetEvent, (Entry.asset_id == asset_id) & _IS_PAGE
     query = select(event.id, event.timestamp, event.extra).where(event.asset_id == asset_id)
-    query = query.where(event.timestamp <= settled, *([event.timestamp > done] if done else []))
+    query = query.where(event.timestamp <= up_to, *([event.timestamp > done] if done else []))
     last = done and _decode(session.scalar(select(Entry.value).where(own, Entry.updated_at == done)))
     page, pages, through = last, dict[int, tuple[_Page, datetime]](), None
     with closing(

@@ -236,10 +236,10 @@ def _named(value: Any) -> Iterator[str]:
             yield name
 
 
-def _note_successors(session: Session, unsettled: list[Outcome]) -> None:
+def _note_successors(session: Session, undone: list[Outcome]) -> None:
     """A later delivery of the same name takes the place of one that failed or was withheld."""
     by_asset: dict[int, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
-    for each in unsettled:
+    for each in undone:
         by_asset[each.entry.asset_id][each.entry.file["relative_path"]].append(each)
     for asset_id, by_name in by_asset.items():
         names, since = ExactNames(by_name), min(each.entry.at for own in by_name.values() for each in own)

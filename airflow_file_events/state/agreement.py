@@ -1,4 +1,4 @@
-"""Lets several processes settle one question in a store that has only reads and writes."""
+"""Lets several processes agree on one answer in a store that has only reads and writes."""
 
 from __future__ import annotations
 

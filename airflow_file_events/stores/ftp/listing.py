@@ -111,11 +111,11 @@ def _list_all(client: Client) -> list[str]:
 
 
 def _ask_times(client: Client, folder: str, known: list[_Known], entries: Entries) -> None:
-    """A few settled files are asked too: a sender can replace one and set a time that LIST shows alike."""
-    wall, doubted, settled = time.time(), list[_Known](), list[_Known]()
+    """A few others are asked too: a sender can replace a file and set a time that LIST shows alike."""
+    wall, doubted, others = time.time(), list[_Known](), list[_Known]()
     for entry in known:
-        (doubted if entry.is_in_doubt(wall) else settled).append(entry)
-    asked = doubted + heapq.nsmallest(ASKED_IN_TURN, settled, key=lambda entry: entry.asked_at)
+        (doubted if entry.is_in_doubt(wall) else others).append(entry)
+    asked = doubted + heapq.nsmallest(ASKED_IN_TURN, others, key=lambda entry: entry.asked_at)
     paths, now = [folder + entry.line.name for entry in asked], time.monotonic()
     for entry, path, modified_at in zip(asked, paths, client.times(paths), strict=True):
         if modified_at is None and entry.file is None and entry.asked_at >= 0:  # Once, it may just have gone.
