@@ -21,11 +21,10 @@ Payload = dict[str, Any]
 
 MOST_EVENTS = 2000
 _MOST_FILES = 30_000
-# Airflow stores about 170 events a second, on the thread that also serves every trigger's state. Sending
-# in overlapping portions keeps it busy without holding that thread for long.
-_PORTION = 350
-_PORTION_FILES = 10_000
-_MOST_UNCONFIRMED = 3 * _PORTION
+# Airflow stores about 200 events a second, on the thread that also serves every trigger's state, and loses
+# up to a second between two portions. Larger ones would hold that thread too long, and smaller leave it idle.
+_MOST_UNCONFIRMED = 1400
+_FILES_PER_SECOND = 10_000
 _FLUSH_GAP = 0.1
 # Airflow also confirms events that it threw away because the watcher was being removed. In that case it
 # cancels us within a second or two, and they are still in the ledger for the next activation.
@@ -46,7 +45,7 @@ class Outbox:
         self._confirmed: deque[tuple[float, int]] = deque()
         self._paths = Counter(exact_path(file) for event in self._events.values() for file in event["files"])
         self._files = sum(map(count_files, self._events.values()))
-        self._allowance, self._allowance_until = (0, 0), 0.0
+        self._allowance, self._allowance_until = 0, 0.0
         self._to_write, self._to_send = Alarm(), Alarm()
 
     @property
@@ -131,21 +130,20 @@ class Outbox:
                 self._unwritten = [number for number in self._unwritten if number > written]
                 self._to_send.ring()
                 # While written events still wait their turn, more writes would only take Airflow's time.
-                await asyncio.sleep(max(_FLUSH_GAP, len(self._unsent) / (2 * _PORTION)))
+                await asyncio.sleep(max(_FLUSH_GAP, len(self._unsent) / (2 * _MOST_UNCONFIRMED)))
             await self._to_write.sleep(self._confirmed[0][0] + 1 if self._confirmed else math.inf)
 
     async def next_portion(self) -> Sequence[Payload]:
         while True:
             if time.monotonic() >= self._allowance_until:
-                self._allowance, self._allowance_until = (_PORTION, _PORTION_FILES), time.monotonic() + 1
-            portion, (events, files) = [], self._allowance
-            while self._unsent and events > 0 and files > 0 and len(self._sent) < _MOST_UNCONFIRMED:
+                self._allowance, self._allowance_until = _FILES_PER_SECOND, time.monotonic() + 1
+            portion = []
+            while self._unsent and self._allowance > 0 and len(self._sent) < _MOST_UNCONFIRMED:
                 number = self._unsent.popleft()
                 self._sent.add(number)
                 payload = self._events[str(number)]
                 portion.append({**payload, "repeat": True} if number in self._repeats else payload)
-                events, files = events - 1, files - count_files(payload)
-            self._allowance = events, files
+                self._allowance -= count_files(payload)
             if portion:
                 return portion
             await self._to_send.sleep(self._allowance_until if self._unsent else math.inf)
