@@ -38,6 +38,7 @@ class Folder:
     def __init__(self, server: Server) -> None:
         self.server = server
         self.address = server.new_folder()
+        assert self.address.endswith("/"), "new_folder() must give an address that ends in a slash."
         self.location = parse_location(self.address, server.conn_id)
         self.root = self.location.path
         self._stores: list[Store] = []

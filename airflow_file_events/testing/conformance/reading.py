@@ -78,7 +78,7 @@ async def test_a_large_folder_comes_in_pages(folder):
     folder.put_many(names)
     pages = [page async for page in folder.store.list(Scope(folder.root))]
     assert sorted(file.path for page in pages for file in page.files) == [folder.path(n) for n in names]
-    assert max(len(page.files) for page in pages) <= 2500
+    assert max(len(page.files) for page in pages) <= 2500, "Yield a new Page about every 2,000 files."
 
     abandoned = folder.store.list(Scope(folder.root))
     await anext(abandoned)
