@@ -193,7 +193,7 @@ class Folder:
         # Spread, so that folders which began together do not stay together.
         due = now + interval * random.uniform(0.9, 1.0)
         # A few together cost far less than each alone, with cold caches.
-        return math.floor(due) if interval >= 60 else due
+        return due - due % (5 if interval >= 120 else 1) if interval >= 60 else due
 
     async def _list(self, finder: ChangeFinder) -> None:
         async with self.shared.turn_to_list():
