@@ -3,6 +3,7 @@
 Copy tools send the marker first, last or in between. So a marked folder is whole once it has been still for
 `stable_for`. Files that follow their marker with no pause of over a minute belong to it, and once one has,
 that minute is waited out. If a file changes later than that, the marker is stale for the whole folder.
+A bucket hides an upload until it ends, so there the minute is also waited out if a copy tool sent the marker.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from operator import attrgetter
 
 from airflow_file_events.engine.tracked import UNSETTLED, UNVERIFIED, Moment, Tracked
 from airflow_file_events.engine.vouching import FileMarkers, Hold, Sighting
+from airflow_file_events.model.files import FileInfo
 from airflow_file_events.model.names import quoted
 from airflow_file_events.model.reasons import Why
 from airflow_file_events.selection.selection import DEFAULT_STABLE_FOR, Selection
@@ -30,6 +32,7 @@ _AMISS = frozenset({*_BROKEN, Why.TOO_LATE})
 _NO_LEFTOVER = -math.inf, ""
 _SETTLING = Hold(Why.FOLDER_SETTLING, "it must be still before its marker counts")
 _FOLLOWED = Hold(Why.FOLDER_SETTLING, "files have come after its marker, so it must be still for a minute")
+_COPIED = Hold(Why.FOLDER_SETTLING, "a copy tool has sent its marker, so it must be still for a minute")
 
 
 @dataclass(slots=True)
@@ -52,6 +55,7 @@ class _Folder:
     """The file that was last found to make the marker stale."""
     due: float = math.inf
     may_reach_further: bool = False
+    is_copy: bool = False
 
     def note_write(self, began: float, ended: float) -> None:
         earliest, latest = self.writes.get(int(ended), (began, ended))
@@ -84,6 +88,8 @@ class FolderMarkers(FileMarkers):
         self._folders: dict[str, _Folder] = {}
         self._timers: list[tuple[float, str]] = []
         self._unconfirmed: set[str] = set()
+        self._traces_markers = self._sets_dates and stable_for is None
+        self._untraced: dict[str, FileInfo] = {}
         self._looked_at = -math.inf
         self._keys_in = lru_cache(1024)(super()._keys)
 
@@ -133,6 +139,15 @@ class FolderMarkers(FileMarkers):
             while self._unconfirmed:
                 self._judge_at(self._unconfirmed.pop(), 0.0)
 
+    def to_trace(self) -> list[FileInfo]:
+        markers, self._untraced = list(self._untraced.values()), {}
+        return markers
+
+    def was_copied(self, marker: FileInfo) -> None:
+        if (seen := self._markers.get(key := self._key(marker.path))) and seen.file == marker:
+            self._folders[key].is_copy = True
+            self._disturb(key, seen, -math.inf)
+
     def advance(self, now: Moment) -> None:
         for _ in range(1000):
             if not self._timers or self._timers[0][0] > now.steady:
@@ -177,7 +192,10 @@ class FolderMarkers(FileMarkers):
             self._disturb(key, marker, _quiet_since(marker, now))
             folder = self._folders[key]
             folder.note_marker(self._time_of(marker))
-            folder.hold = _SETTLING
+            folder.hold, folder.is_copy = _SETTLING, False
+            is_recent = marker.absent_at is not None or now.wall - marker.file.touched_at < LONGEST_PAUSE
+            if self._traces_markers and is_recent:
+                self._untraced[key] = marker.file
         super()._marker_changed(key, now)
 
     def _judge(self, key: str, folder: _Folder, now: Moment) -> Hold | None:
@@ -212,15 +230,19 @@ class FolderMarkers(FileMarkers):
     def _whole_at(self, key: str, folder: _Folder, now: Moment) -> tuple[float, Hold]:
         """When the folder will have been still for long enough, and what its files are told until then."""
         still_at, paused_at = folder.quiet_since + self._still_for, folder.quiet_since
-        if folder.last_write <= self._time_of(self._markers[key]) and not folder.temporaries:
+        marked_at = self._time_of(self._markers[key])
+        is_followed = folder.last_write > marked_at or bool(folder.temporaries)
+        if not (is_followed or folder.is_copy):
             return still_at, _SETTLING
         if not folder.was_seen_changing:
             last_write = max([folder.last_write, *folder.temporaries.values()])
+            if folder.is_copy:
+                last_write = max(last_write, marked_at)
             paused_at = min(paused_at, now.steady - now.wall + last_write)
         return (
             (still_at, _SETTLING)
             if still_at >= paused_at + LONGEST_PAUSE
-            else (paused_at + LONGEST_PAUSE, _FOLLOWED)
+            else (paused_at + LONGEST_PAUSE, _FOLLOWED if is_followed else _COPIED)
         )
 
     def _conclude(self, key: str, folder: _Folder, hold: Hold | None) -> None:

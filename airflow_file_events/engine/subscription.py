@@ -7,12 +7,14 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from itertools import compress
 from typing import TypeVar
 
 from airflow_file_events.engine import clock
 from airflow_file_events.engine.delivery_tracker import DeliveryTracker
 from airflow_file_events.engine.folder import Folder
 from airflow_file_events.engine.hub import Hub
+from airflow_file_events.engine.marked_folders import LONGEST_PAUSE
 from airflow_file_events.engine.mount_guard import Listing
 from airflow_file_events.engine.patience import Patience
 from airflow_file_events.engine.reading import Reader
@@ -204,6 +206,8 @@ class Subscription:
             await self._alarm.sleep(min(until, tracker.next_due()))
         if tracker.has_listed:
             self._behind_since = min(self._behind_since, time.monotonic())
+            if markers := tracker.markers_to_trace():
+                await self._trace(markers)
             tracker.advance(clock.now())
             if tracker.needs_listing:
                 self._confirm_stillness()
@@ -255,6 +259,14 @@ class Subscription:
             if self.tracker.needs_listing:
                 self._too_old = listing
                 self.folder.list_for(self)
+
+    async def _trace(self, markers: list[FileInfo]) -> None:
+        found: Sequence[bool] = [True] * len(markers)  # In doubt, the longer wait is the safe one.
+        with suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(LONGEST_PAUSE):
+                found = await self.folder.store.were_copied([marker.path for marker in markers])
+        for marker in compress(markers, found):
+            self.tracker.marker_was_copied(marker)
 
     async def _inspect(self, files: list[FileInfo]) -> None:
         try:

@@ -214,6 +214,14 @@ class Tracker:
         for path in self._mount_guard.confirmed(now.steady, limit):
             self._memory.forget(path)
 
+    def markers_to_trace(self) -> list[FileInfo]:
+        """Those that a copy tool has sent must be given to `marker_was_copied` before the next `advance`."""
+        return self._markers.to_trace() if self._markers else []
+
+    def marker_was_copied(self, marker: FileInfo) -> None:
+        if self._markers:
+            self._markers.was_copied(marker)
+
     def to_inspect(self, limit: int) -> list[FileInfo]:
         """Files whose time is up. Each must be given to `inspected` or `postpone`."""
         return [candidate.file for candidate in self._candidates.pop_first(Why.CHECKING, limit)]

@@ -105,6 +105,13 @@ class FileMarkers:
     def looked(self, steady: float) -> None:
         """All that was there at this time has been seen."""
 
+    def to_trace(self) -> list[FileInfo]:
+        """New markers that count for less if a copy tool has sent them. Each is given once."""
+        return []
+
+    def was_copied(self, marker: FileInfo) -> None:
+        """A copy tool has sent it, so more files may be on their way."""
+
     def advance(self, now: Moment) -> None:
         """Do what is `due`."""
 

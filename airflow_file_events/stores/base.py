@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from airflow_file_events import compat
 from airflow_file_events.model.errors import AccessDenied, PassingFault, StoreError
@@ -16,6 +16,8 @@ from airflow_file_events.model.scope import Scope
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
+
+T = TypeVar("T")
 
 _PARALLEL_STATS = 16
 
@@ -113,9 +115,13 @@ class Store(ABC):
         """Let go of connections and threads."""
 
     async def stat_many(self, paths: Sequence[str]) -> Sequence[FileInfo | None]:
-        found: list[FileInfo | None] = []
+        return await self._look_at_each(self.stat, paths)
+
+    @staticmethod
+    async def _look_at_each(look: Callable[[str], Awaitable[T]], paths: Sequence[str]) -> Sequence[T]:
+        found: list[T] = []
         for start in range(0, len(paths), _PARALLEL_STATS):
-            found += await asyncio.gather(*map(self.stat, paths[start : start + _PARALLEL_STATS]))
+            found += await asyncio.gather(*map(look, paths[start : start + _PARALLEL_STATS]))
         return found
 
     async def inspect(self, paths: Sequence[str], *, probe_writers: bool) -> Sequence[Inspection | None]:
@@ -129,6 +135,10 @@ class Store(ABC):
     async def recorded_digest(self, file: FileInfo, algorithm: str) -> str | None:
         """What the store itself has worked out, in hex. It is believed only if it is the expected one."""
         return None
+
+    async def were_copied(self, paths: Sequence[str]) -> Sequence[bool]:
+        """Whether each file bears the stamp of a copy tool, which sends a folder's files in any order."""
+        return [False] * len(paths)
 
     async def read_link(self, path: str) -> str | None:
         """What a symbolic link holds, on a server that shows links. None for anything else."""

@@ -23,15 +23,20 @@ OUTPUT = {
     "day=1/part-00001.csv": 250_000,
     "day=2/part-00002.csv": 250_001,
 }
+# No part follows the marker until the large one, which a bucket hides for half a minute.
+SKEWED = {"part-00000.csv": 100, "_SUCCESS": 200, "part-00001.csv": 3_500_000}
+OUTPUTS = {"s3": OUTPUT, "disk": OUTPUT, "skewed": SKEWED}
 
 
 def test_the_recipe_returns_every_part(airflow, s3_server, local_server, tmp_path):
     rclone = find_program("rclone", "rclone")
-    for name, size in OUTPUT.items():
-        (path := tmp_path / "output" / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(b"1" * size)
+    for kind, output in OUTPUTS.items():
+        for name, size in output.items():
+            (path := tmp_path / kind / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(b"1" * size)
     airflow.add_connection(s3_server.conn_id, s3_server.connection)
     places = {"s3": (s3_server.new_folder(), s3_server.conn_id), "disk": (local_server.new_folder(), None)}
+    places["skewed"] = s3_server.new_folder(), s3_server.conn_id
     (recipe,) = re.findall(r'^FileArrivalSensor\(task_id="spark".*', RECIPES.read_text(), re.M)
     source = "from airflow.sdk import DAG\nfrom airflow_file_events import FileArrivalSensor\n"
     for kind, (folder, conn_id) in places.items():
@@ -56,14 +61,14 @@ def test_the_recipe_returns_every_part(airflow, s3_server, local_server, tmp_pat
     options = ["--quiet", "--check-first", "--order-by=size", "--transfers=1", "--bwlimit=100k"]
     with ExitStack() as stack:
         copies = []
-        for folder, _ in places.values():
-            command = [rclone, "copy", *options, tmp_path / "output", folder.replace("s3://", ":s3:")]
+        for kind, (folder, _) in places.items():
+            command = [rclone, "copy", *options, tmp_path / kind, folder.replace("s3://", ":s3:")]
             copies.append(stack.enter_context(subprocess.Popen(command, env=environment)))
             stack.callback(copies[-1].kill)
-        assert [copy.wait(120) for copy in copies] == [0, 0]
+        assert [copy.wait(120) for copy in copies] == [0, 0, 0]
     assert sorted(OUTPUT, key=lambda name: os.stat(places["disk"][0] + name).st_ctime)[-1] != "_SUCCESS"
 
-    for run in runs:
+    for run, output in zip(runs, OUTPUTS.values(), strict=True):
         airflow.wait_for_run(run, timeout=240)
         found = {file["relative_path"]: file["size"] for file in airflow.xcom(run, "spark", "return_value")}
-        assert found == {name: size for name, size in OUTPUT.items() if re.search(r"part-\d+\.", name)}
+        assert found == {name: size for name, size in output.items() if re.search(r"part-\d+\.", name)}

@@ -25,7 +25,7 @@ PARTS = ["part-0", "part-1"]
 class Scene:
     """A sender's script, and a tracker that lists every `poll` seconds and whenever it asks to."""
 
-    def __init__(self, store, script, poll=15, window=None, **keywords):
+    def __init__(self, store, script, poll=15, window=None, is_copy=False, **keywords):
         """Each step of the script is a time, a name, and perhaps more about the file or None to remove it."""
         self.store, self.script, self.poll, self.window = (
             store,
@@ -35,7 +35,7 @@ class Scene:
         )
         traits = Traits(appears_whole=store == "bucket")
         self.selection = Selection(Criteria.parse({"path": "/in", **keywords}), traits, "/in")
-        self.tracker = None
+        self.tracker, self.is_copy = None, is_copy
 
     def files(self, second):
         found = {}
@@ -85,6 +85,8 @@ class Scene:
                     tracker.lost(known.keys() - files.keys(), now)
                     tracker.listed(Listing(now.wall, len(files)), now)
                     known, listed_at, is_poll = files, now.wall, False
+                for marker in tracker.markers_to_trace() if self.is_copy else ():
+                    tracker.marker_was_copied(marker)
                 tracker.advance(now)
                 for file in tracker.to_inspect(1):
                     tracker.inspected(file, there.get(file.path), now)
@@ -116,6 +118,22 @@ def test_a_marker_that_comes_last_costs_only_the_settling_time(store):
     scene = marked(store, [(1, "part-0"), (2, "part-1"), (3, "_SUCCESS")], poll=1)
     assert scene.watch(0, 99) == (13, PARTS)
     assert marked(store, scene.script, poll=1, stable_for=0).watch(0, 99) == (3, PARTS)
+
+
+@given(st.integers(-20, 100), st.integers(0, 30), st.integers(1, 59), st.booleans())
+def test_a_copied_marker_waits_for_an_upload_that_the_bucket_hides(start, marked_at, upload, restarts):
+    script = [(0, "part-0"), (marked_at, "_SUCCESS"), (marked_at + upload, "part-1")]
+    assert marked("bucket", script, is_copy=True).watch(start, 300, restarts)[1] == PARTS
+
+
+def test_a_copied_marker_costs_a_minute_unless_it_is_old_or_stable_for_is_given():
+    script = [(1, "part-0"), (2, "part-1"), (3, "_SUCCESS")]
+    scene = marked("bucket", script, poll=1, is_copy=True)
+    assert scene.watch(0, 60) is None
+    assert "a copy tool has sent its marker" in scene.reasons[0]
+    assert scene.watch(0, 99) == (63, PARTS)
+    assert scene.watch(DAY, DAY + 99) == (DAY, PARTS)
+    assert marked("bucket", script, poll=1, is_copy=True, stable_for=5).watch(0, 99) == (8, PARTS)
 
 
 @pytest.mark.parametrize("store", STORES)

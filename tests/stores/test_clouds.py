@@ -65,6 +65,19 @@ async def test_folder_markers_are_not_files(folder):
     assert await folder.store.is_folder(folder.path("empty"))
 
 
+async def test_a_copy_tool_is_known_by_its_metadata(folder):
+    server, stamp = folder.server, {"Mtime": "1799086348.3"}
+    folder.put_many(["plain", "copied"])
+    if folder.location.scheme == "s3":
+        server.s3.put_object(Bucket=folder.location.root, Key=folder.path("copied"), Metadata=stamp)
+    elif folder.location.scheme == "gs":
+        server.patch(folder.address + "copied", metadata=stamp)
+    else:
+        server.blob(folder.address + "copied").set_blob_metadata(stamp)
+    paths = [folder.path(name) for name in ("plain", "copied", "gone")]
+    assert await folder.store.were_copied(paths) == [False, True, False]
+
+
 async def test_keys_that_no_disk_allows(folder):
     names = [
         "a//b.csv",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -72,6 +72,10 @@ class AzureBlobStore(ObjectStore):
             return None
         blob_type = headers.get("x-ms-blob-type", "")
         return blob_info(path, found.size, found.etag, found.last_modified.timestamp(), blob_type, resource)
+
+    async def _metadata_names(self, path: str) -> Iterable[str]:
+        async with self._blob(path) as blob:
+            return list((await blob.get_blob_properties()).metadata)
 
     def read(self, path: str) -> AsyncGenerator[bytes, None]:
         return self._get(path)

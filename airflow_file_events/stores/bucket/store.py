@@ -10,6 +10,7 @@ from collections.abc import (
     AsyncIterator,
     Awaitable,
     Callable,
+    Iterable,
     Iterator,
     MutableSequence,
     Sequence,
@@ -17,7 +18,14 @@ from collections.abc import (
 from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from airflow_file_events.model.errors import AccessDenied, FileMissing, NameTaken, StoreError, VersionChanged
+from airflow_file_events.model.errors import (
+    AccessDenied,
+    FileMissing,
+    NameTaken,
+    PassingFault,
+    StoreError,
+    VersionChanged,
+)
 from airflow_file_events.model.files import RESERVED_FOLDER, FileInfo, Page, Traits
 from airflow_file_events.model.location import Location, as_folder
 from airflow_file_events.model.scope import Scope
@@ -30,6 +38,8 @@ if TYPE_CHECKING:
     from airflow.sdk import Connection
 
 PART_SIZE = 8 << 20
+# The metadata in which rclone, gsutil rsync, DataSync and s3cmd keep the date of the original.
+_COPY_STAMPS = frozenset({"mtime", "goog-reserved-file-mtime", "file-mtime", "s3cmd-attrs"})
 
 
 class ObjectStore(Store):
@@ -67,6 +77,9 @@ class ObjectStore(Store):
 
     @abstractmethod
     async def _remove(self, path: str, only: FileInfo | None) -> None: ...
+
+    async def _metadata_names(self, path: str) -> Iterable[str]:
+        return ()
 
     def new_client(self, connect: Callable[[AsyncExitStack], Awaitable[Any]]) -> SharedClient[Any]:
         """A client of this cloud, such as for a queue, that `close` and `refresh` apply to."""
@@ -107,6 +120,17 @@ class ObjectStore(Store):
         return bool(
             not path or batch.files or batch.folders or batch.unfinished or batch.markers or batch.token
         )
+
+    async def were_copied(self, paths: Sequence[str]) -> Sequence[bool]:
+        return await self._look_at_each(self._was_copied, paths)
+
+    async def _was_copied(self, path: str) -> bool:
+        try:
+            return any(name.lower() in _COPY_STAMPS for name in await self._metadata_names(path))
+        except PassingFault:
+            raise
+        except StoreError:  # It has gone, or the login may only list.
+            return False
 
     async def write(
         self, path: str, chunks: AsyncIterable[bytes], *, replace: bool = False, if_version: str | None = None

@@ -24,6 +24,7 @@ class Object(Struct, rename="camel", gc=False):
     time_finalized: str = ""
     storage_class: str = ""
     md5_hash: str = ""
+    metadata: dict[str, str | None] | None = None
 
     def file(self) -> FileInfo:
         created_at = self.time_created.timestamp()

@@ -6,7 +6,7 @@ import asyncio
 import base64
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -78,6 +78,9 @@ class GcsStore(ObjectStore):
             return None
         found = await self._ask(Object, "GET", file.path, fields=f"{OBJECT_FIELDS},md5Hash")
         return base64.b64decode(found.md5_hash).hex() if found.file() == file else None
+
+    async def _metadata_names(self, path: str) -> Iterable[str]:
+        return (await self._ask(Object, "GET", path, fields=f"{OBJECT_FIELDS},metadata")).metadata or ()
 
     def read(self, path: str) -> AsyncGenerator[bytes, None]:
         return self.read_range(path, 0)

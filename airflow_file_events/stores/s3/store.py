@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import AsyncExitStack, nullcontext, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -79,6 +79,9 @@ class S3Store(ObjectStore):
                 raise
             return await self._stat_by_listing(path)
         return _described(path, head)
+
+    async def _metadata_names(self, path: str) -> Iterable[str]:
+        return list((await self._call("head_object", path)).get("Metadata", ()))
 
     def read(self, path: str) -> AsyncGenerator[bytes, None]:
         return self._get(path)
