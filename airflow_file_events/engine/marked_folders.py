@@ -4,17 +4,18 @@ Copy tools send the marker first, last or in between. So a marked folder is whol
 `stable_for`. Files that follow their marker with no pause of over a minute belong to it, and once one has,
 that minute is waited out. If a file changes later than that, the marker is stale for the whole folder.
 A bucket hides an upload until it ends, so there the minute is also waited out if a copy tool sent the marker.
+An upload that the server admits to is waited for, however long it takes.
 """
 
 from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from airflow_file_events.engine.tracked import UNSETTLED, UNVERIFIED, Moment, Tracked
 from airflow_file_events.engine.vouching import FileMarkers, Hold, Sighting
@@ -26,6 +27,7 @@ from airflow_file_events.selection.selection import DEFAULT_STABLE_FOR, Selectio
 LONGEST_PAUSE = 60.0
 # A bucket's clock is within minutes of ours, or it would refuse our signatures.
 _SURELY_OLD = 3600.0
+_UPLOADS_CHECKED_EVERY = 10.0
 _ON_ITS_WAY = frozenset({*UNSETTLED, Why.NO_MARKER} - {Why.FOLDER_SETTLING})
 _BROKEN = (Why.UNFINISHED, Why.CUT_SHORT, Why.UNREADABLE, *UNVERIFIED)
 _AMISS = frozenset({*_BROKEN, Why.TOO_LATE})
@@ -56,6 +58,8 @@ class _Folder:
     due: float = math.inf
     may_reach_further: bool = False
     is_copy: bool = False
+    no_upload_at: float = -math.inf
+    """The steady time at which it was still and had no upload under way."""
 
     def note_write(self, began: float, ended: float) -> None:
         earliest, latest = self.writes.get(int(ended), (began, ended))
@@ -90,6 +94,9 @@ class FolderMarkers(FileMarkers):
         self._unconfirmed: set[str] = set()
         self._traces_markers = self._sets_dates and stable_for is None
         self._untraced: dict[str, FileInfo] = {}
+        self._uploads: dict[str, tuple[str, float]] = {}
+        self._uploads_at: float | None = None
+        self._awaiting_uploads: set[str] = set()
         self._looked_at = -math.inf
         self._keys_in = lru_cache(1024)(super()._keys)
 
@@ -147,6 +154,13 @@ class FolderMarkers(FileMarkers):
         if (seen := self._markers.get(key := self._key(marker.path))) and seen.file == marker:
             self._folders[key].is_copy = True
             self._disturb(key, seen, -math.inf)
+
+    def saw_uploads(self, began: Mapping[str, float], steady: float) -> None:
+        latest_first = sorted(began.items(), key=itemgetter(1), reverse=True)
+        self._uploads = {key: upload for upload in latest_first for key in self._keys(upload[0])}
+        self._uploads_at, self.needs_uploads = steady, False
+        while self._awaiting_uploads:
+            self._judge_at(self._awaiting_uploads.pop(), 0.0)
 
     def advance(self, now: Moment) -> None:
         for _ in range(1000):
@@ -220,12 +234,34 @@ class FolderMarkers(FileMarkers):
         if late := next((each for each in reversed(members) if self._written_at(each, key) > reach), None):
             folder.late_path, marker = late.file.path, self._name(self._markers[key].file.path)
             return Hold(Why.STALE_MARKER, f"{self._name(late.file.path)} came over a minute after {marker}")
-        if self._looked_at < whole_at > folder.quiet_since:  # Another part may have come since the last look.
+        if uploading := self._wait_for_uploads(key, folder, whole_at, waiting, now):
+            return uploading
+        # Another part may have come since the last look.
+        if self._looked_at < max(whole_at, folder.no_upload_at) > folder.quiet_since:
             self._unconfirmed.add(key)
             self.needs_listing = True
             return waiting
         missing = _missing_part(folder, members)
         return Hold(Why.FOLDER_INCOMPLETE, self._name(missing)) if missing else None
+
+    def _wait_for_uploads(
+        self, key: str, folder: _Folder, whole_at: float, waiting: Hold, now: Moment
+    ) -> Hold | None:
+        if self._uploads_at is None or folder.no_upload_at > whole_at:
+            return None
+        if upload := self._uploads.get(key):
+            path, began = upload
+            folder.note_write(began, now.wall)
+            waiting = Hold(Why.FOLDER_SETTLING, f"{self._name(path)} is still being uploaded")
+            if now.steady < (ask_at := self._uploads_at + _UPLOADS_CHECKED_EVERY):
+                self._judge_at(key, ask_at)
+                return waiting
+        elif self._uploads_at >= whole_at:
+            folder.no_upload_at = self._uploads_at
+            return None
+        self._awaiting_uploads.add(key)
+        self.needs_uploads = True
+        return waiting
 
     def _whole_at(self, key: str, folder: _Folder, now: Moment) -> tuple[float, Hold]:
         """When the folder will have been still for long enough, and what its files are told until then."""

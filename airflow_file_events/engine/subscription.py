@@ -131,6 +131,9 @@ class Subscription:
         self, shared: SharedStore, patience: Patience, *, use_feed: bool = True
     ) -> AsyncIterator[None]:
         self._patience = patience
+        rule, traits = self.selection.markers, self.selection.traits
+        if rule and rule.is_for_folder and traits.appears_whole and self.selection.criteria.stable_for != 0:
+            await self._ask_for_uploads(shared.store)  # First, so that one listing is enough for a verdict.
         async with Hub.current().folder(shared, self, use_feed) as self.folder:
             if isinstance(self.tracker, DeliveryTracker):
                 self._reader = Reader(self.tracker, self.folder, self.wake)
@@ -209,6 +212,8 @@ class Subscription:
             if markers := tracker.markers_to_trace():
                 await self._trace(markers)
             tracker.advance(clock.now())
+            if tracker.needs_uploads:
+                await self._ask_for_uploads(self.folder.store)
             if tracker.needs_listing:
                 self._confirm_stillness()
             if files := tracker.to_inspect(_INSPECTED_AT_ONCE):
@@ -267,6 +272,14 @@ class Subscription:
                 found = await self.folder.store.were_copied([marker.path for marker in markers])
         for marker in compress(markers, found):
             self.tracker.marker_was_copied(marker)
+
+    async def _ask_for_uploads(self, store: Store) -> None:
+        asked_at = clock.now()
+        try:
+            began = await store.uploads_under_way(self.selection.folder, self.selection.matches)
+        except StoreError:  # Many logins and servers cannot tell, and the folder must not wait for ever.
+            began = {}
+        self.tracker.saw_uploads(began, asked_at)
 
     async def _inspect(self, files: list[FileInfo]) -> None:
         try:

@@ -222,6 +222,15 @@ class Tracker:
         if self._markers:
             self._markers.was_copied(marker)
 
+    @property
+    def needs_uploads(self) -> bool:
+        """Never before the first `saw_uploads`, so an owner that takes files singly need not ask."""
+        return self._markers is not None and self._markers.needs_uploads
+
+    def saw_uploads(self, began: Mapping[str, float], asked_at: Moment) -> None:
+        if self._markers:
+            self._markers.saw_uploads(began, asked_at.steady)
+
     def to_inspect(self, limit: int) -> list[FileInfo]:
         """Files whose time is up. Each must be given to `inspected` or `postpone`."""
         return [candidate.file for candidate in self._candidates.pop_first(Why.CHECKING, limit)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -63,7 +64,7 @@ class FileMarkers:
         self._waiting: dict[str, dict[str, Tracked]] = {}
         self.due = math.inf
         """The steady time at which `advance` has work."""
-        self.needs_listing = False
+        self.needs_listing = self.needs_uploads = False
 
     def saw_marker(self, seen: Sighting, now: Moment, was_chmod: bool) -> None:
         key = self._key(seen.file.path)
@@ -111,6 +112,9 @@ class FileMarkers:
 
     def was_copied(self, marker: FileInfo) -> None:
         """A copy tool has sent it, so more files may be on their way."""
+
+    def saw_uploads(self, began: Mapping[str, float], steady: float) -> None:
+        """These matches were on their way at this time, though no listing showed them."""
 
     def advance(self, now: Moment) -> None:
         """Do what is `due`."""

@@ -140,6 +140,10 @@ class Store(ABC):
         """Whether each file bears the stamp of a copy tool, which sends a folder's files in any order."""
         return [False] * len(paths)
 
+    async def uploads_under_way(self, folder: str, wanted: Callable[[str], bool]) -> Mapping[str, float]:
+        """The `wanted` paths in and below the folder that no listing shows yet, and when each began."""
+        return {}
+
     async def read_link(self, path: str) -> str | None:
         """What a symbolic link holds, on a server that shows links. None for anything else."""
         return None

@@ -1,5 +1,6 @@
-"""The manual's Spark recipe, with default settings, on an output that rclone copies."""
+"""The manual's Spark recipe, with default settings, on an output that a copy tool sends."""
 
+import io
 import os
 import re
 import subprocess
@@ -7,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from boto3.s3.transfer import TransferConfig
 
 from dev.harness.share_server import find_program
 
@@ -28,6 +30,21 @@ SKEWED = {"part-00000.csv": 100, "_SUCCESS": 200, "part-00001.csv": 3_500_000}
 OUTPUTS = {"s3": OUTPUT, "disk": OUTPUT, "skewed": SKEWED}
 
 
+def start(airflow, keywords_by_name):
+    (recipe,) = re.findall(r'^FileArrivalSensor\(task_id="spark".*', RECIPES.read_text(), re.M)
+    source = "from airflow.sdk import DAG\nfrom airflow_file_events import FileArrivalSensor\n"
+    for name, keywords in keywords_by_name.items():
+        sensor = re.sub(r'path=".*?"', f"**{keywords!r}", recipe)
+        source += f'with DAG("spark_{name}", schedule=None):\n    {sensor}\n'
+    airflow.add_dags(source)
+    return [airflow.trigger(f"spark_{name}") for name in keywords_by_name]
+
+
+def sizes_returned(airflow, run):
+    airflow.wait_for_run(run, timeout=240)
+    return {file["relative_path"]: file["size"] for file in airflow.xcom(run, "spark", "return_value")}
+
+
 def test_the_recipe_returns_every_part(airflow, s3_server, local_server, tmp_path):
     rclone = find_program("rclone", "rclone")
     for kind, output in OUTPUTS.items():
@@ -37,13 +54,7 @@ def test_the_recipe_returns_every_part(airflow, s3_server, local_server, tmp_pat
     airflow.add_connection(s3_server.conn_id, s3_server.connection)
     places = {"s3": (s3_server.new_folder(), s3_server.conn_id), "disk": (local_server.new_folder(), None)}
     places["skewed"] = s3_server.new_folder(), s3_server.conn_id
-    (recipe,) = re.findall(r'^FileArrivalSensor\(task_id="spark".*', RECIPES.read_text(), re.M)
-    source = "from airflow.sdk import DAG\nfrom airflow_file_events import FileArrivalSensor\n"
-    for kind, (folder, conn_id) in places.items():
-        sensor = re.sub(r'path=".*?"', f"path={folder!r}, conn_id={conn_id!r}", recipe)
-        source += f'with DAG("spark_{kind}", schedule=None):\n    {sensor}\n'
-    airflow.add_dags(source)
-    runs = [airflow.trigger(f"spark_{kind}") for kind in places]
+    runs = start(airflow, {kind: {"path": path, "conn_id": conn} for kind, (path, conn) in places.items()})
     for run in runs:
         airflow.wait_for_task(run, "spark", "deferred")
 
@@ -69,6 +80,22 @@ def test_the_recipe_returns_every_part(airflow, s3_server, local_server, tmp_pat
     assert sorted(OUTPUT, key=lambda name: os.stat(places["disk"][0] + name).st_ctime)[-1] != "_SUCCESS"
 
     for run, output in zip(runs, OUTPUTS.values(), strict=True):
-        airflow.wait_for_run(run, timeout=240)
-        found = {file["relative_path"]: file["size"] for file in airflow.xcom(run, "spark", "return_value")}
-        assert found == {name: size for name, size in output.items() if re.search(r"part-\d+\.", name)}
+        parts = {name: size for name, size in output.items() if re.search(r"part-\d+\.", name)}
+        assert sizes_returned(airflow, run) == parts
+
+
+def test_the_recipe_waits_for_a_slow_part_from_a_tool_that_leaves_no_stamp(airflow, ceph_server):
+    """boto3 uploads with the library of `aws s3 sync`, which does not keep `_SUCCESS` for last."""
+    airflow.add_connection(ceph_server.conn_id, ceph_server.connection)
+    place = {"path": (folder := ceph_server.new_folder()), "conn_id": ceph_server.conn_id}
+    runs = start(airflow, {"slow": place, "slow_again": {**place, "mode": "reschedule", "poke_interval": 5}})
+    airflow.wait_for_task(runs[0], "spark", "deferred")
+
+    ceph_server.put(folder + "part-0.csv", b"1")  # First, or it would show that parts follow the marker.
+    ceph_server.put(folder + "_SUCCESS", b"")
+    bucket, _, prefix = folder.removeprefix("s3://").partition("/")
+    slowly = TransferConfig(max_bandwidth=300_000)
+    ceph_server.s3.upload_fileobj(io.BytesIO(bytes(12_000_000)), bucket, prefix + "part-1.csv", Config=slowly)
+
+    for run in runs:
+        assert sizes_returned(airflow, run) == {"part-0.csv": 1, "part-1.csv": 12_000_000}

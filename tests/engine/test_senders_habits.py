@@ -25,7 +25,7 @@ PARTS = ["part-0", "part-1"]
 class Scene:
     """A sender's script, and a tracker that lists every `poll` seconds and whenever it asks to."""
 
-    def __init__(self, store, script, poll=15, window=None, is_copy=False, **keywords):
+    def __init__(self, store, script, poll=15, window=None, is_copy=False, uploads=None, **keywords):
         """Each step of the script is a time, a name, and perhaps more about the file or None to remove it."""
         self.store, self.script, self.poll, self.window = (
             store,
@@ -35,7 +35,13 @@ class Scene:
         )
         traits = Traits(appears_whole=store == "bucket")
         self.selection = Selection(Criteria.parse({"path": "/in", **keywords}), traits, "/in")
-        self.tracker, self.is_copy = None, is_copy
+        self.tracker, self.is_copy, self.uploads = None, is_copy, uploads
+
+    def under_way(self, second):
+        """Each of `uploads` is a start, an end and a name."""
+        return {
+            f"/in/{name}": START + began for began, ended, name in self.uploads if began <= second < ended
+        }
 
     def files(self, second):
         found = {}
@@ -53,7 +59,7 @@ class Scene:
                 file = FileInfo(
                     f"/in/{name}",
                     facts["size"],
-                    START + (when if self.store == "bucket" else facts["dated"]),
+                    START + (facts.get("stamped", when) if self.store == "bucket" else facts["dated"]),
                     START + when if self.store in ("disk", "smb") else None,
                     local_clock=self.store == "disk",
                     tag=str(when) if self.store == "bucket" else None,
@@ -72,6 +78,8 @@ class Scene:
             if restarts or listed_at is None:
                 memory, known, listed_at = WaitMemory(saved), {}, None
                 self.tracker = Tracker(self.selection, memory, self.window, earlier=memory.clocks)
+                if self.uploads is not None:
+                    self.tracker.saw_uploads(self.under_way(second), now)
             tracker = self.tracker
             while (
                 is_poll
@@ -88,6 +96,8 @@ class Scene:
                 for marker in tracker.markers_to_trace() if self.is_copy else ():
                     tracker.marker_was_copied(marker)
                 tracker.advance(now)
+                if tracker.needs_uploads:
+                    tracker.saw_uploads(self.under_way(second), now)
                 for file in tracker.to_inspect(1):
                     tracker.inspected(file, there.get(file.path), now)
             saved = json.loads(json.dumps(memory.snapshot(tracker, now, listed_at)()))
@@ -124,6 +134,30 @@ def test_a_marker_that_comes_last_costs_only_the_settling_time(store):
 def test_a_copied_marker_waits_for_an_upload_that_the_bucket_hides(start, marked_at, upload, restarts):
     script = [(0, "part-0"), (marked_at, "_SUCCESS"), (marked_at + upload, "part-1")]
     assert marked("bucket", script, is_copy=True).watch(start, 300, restarts)[1] == PARTS
+
+
+@given(st.integers(-20, 900), st.integers(0, 9), st.integers(1, 600), st.booleans(), st.booleans())
+def test_an_upload_that_the_server_admits_to_is_waited_for(start, began, took, is_dated_by_start, restarts):
+    ended = began + took
+    last = (ended, "part-1", {"stamped": began if is_dated_by_start else ended})
+    scene = marked("bucket", [(0, "part-0"), (0, "_SUCCESS"), last], uploads=[(began, ended, "part-1")])
+    if taken := scene.watch(start, 1100, restarts):
+        assert taken[1] == PARTS
+        assert taken[0] <= max(start, ended) + 90
+    else:  # Only one who saw the upload can know that it began in time.
+        assert not is_dated_by_start
+        assert restarts or start >= ended
+        assert "`part-1` is newer than its marker `_SUCCESS`" in scene.reasons
+
+
+def test_an_upload_holds_back_only_its_own_folder_and_only_until_it_is_abandoned():
+    script = [(0, f"{day}/{name}") for day in "ab" for name in ("part-0", "_SUCCESS")]
+    uploads = [(0, 300, "a/part-1")]
+    assert marked("bucket", script, uploads=uploads, recursive=True).watch(0, 99) == (10, ["b/part-0"])
+    scene = marked("bucket", script[:2], uploads=uploads, recursive=True)
+    assert scene.watch(0, 200) is None
+    assert "`a/part-1` is still being uploaded" in scene.reasons[0]
+    assert scene.watch(0, 400) == (300, ["a/part-0"])
 
 
 def test_a_copied_marker_costs_a_minute_unless_it_is_old_or_stable_for_is_given():

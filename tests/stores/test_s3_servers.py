@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from aiohttp import web
 from airflow_file_events.model.errors import AccessDenied, NameTaken, PassingFault, StoreError, VersionChanged
 from airflow_file_events.stores.bucket import store as objects
 from airflow_file_events.stores.s3 import store as s3
+from airflow_file_events.stores.s3 import uploads
 from airflow_file_events.stores.s3.conditions import is_amazon
 from airflow_file_events.testing.folders import chunks, fresh_folder
 from airflow_file_events.transfer.files import Files
@@ -256,3 +258,39 @@ def test_a_queue_in_a_versioned_bucket_leaves_its_litter_where_the_manuals_rule_
 )
 def test_only_amazon_is_taken_at_its_word(endpoint, expected):
     assert is_amazon(endpoint) is expected
+
+
+@on("ceph")
+async def test_an_upload_is_under_way_while_its_parts_keep_coming(folder, monkeypatch):
+    client, began = folder.server.s3, {}
+    for name in ("live.csv", "abandoned.csv", "unwanted.log"):
+        where = {"Bucket": folder.location.root, "Key": folder.path(name)}
+        began[name] = {**where, "UploadId": client.create_multipart_upload(**where)["UploadId"]}
+
+    async def under_way():
+        return await folder.store.uploads_under_way(folder.root, lambda path: path.endswith(".csv"))
+
+    now = pytest.approx(time.time(), abs=30)
+    assert await under_way() == {folder.path("live.csv"): now, folder.path("abandoned.csv"): now}
+    monkeypatch.setattr(uploads, "ABANDONED_AFTER", 3)
+    time.sleep(3)
+    client.upload_part(**began["live.csv"], PartNumber=1, Body=b"1")
+    assert list(await under_way()) == [folder.path("live.csv")]
+
+
+@on("ceph")
+@pytest.mark.parametrize(("status", "code"), [(403, "AccessDenied"), (404, "NoSuchUpload"), (501, "Other")])
+async def test_a_marked_folder_is_taken_where_uploads_cannot_be_listed(folder, status, code):
+    refused = []
+
+    async def refusing(request, forward):
+        if "uploads" not in request.query:
+            return await forward()
+        refused.append(request)
+        return web.Response(status=status, text=f"<Error><Code>{code}</Code></Error>")
+
+    folder.put_many(["part-0", "_SUCCESS"])
+    folder.server.front.intercept = refusing
+    found = await wait_for_files(folder, done_file="_SUCCESS", stable_for=1)
+    assert [file["name"] for file in found["files"]] == ["part-0"]
+    assert refused

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, nullcontext, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -36,6 +36,7 @@ from airflow_file_events.stores.s3.listing import (
     object_info,
     parse_listing,
 )
+from airflow_file_events.stores.s3.uploads import live_uploads
 
 LARGEST_COPY = 5 << 30
 COPY_PART_SIZE = 1 << 30
@@ -82,6 +83,11 @@ class S3Store(ObjectStore):
 
     async def _metadata_names(self, path: str) -> Iterable[str]:
         return list((await self._call("head_object", path)).get("Metadata", ()))
+
+    async def uploads_under_way(self, folder: str, wanted: Callable[[str], bool]) -> Mapping[str, float]:
+        ask = partial(live_uploads, bucket=self.location.root, folder=folder, wanted=wanted)
+        found: Mapping[str, float] = await aws.call(self._client, self.location.uri(folder), ask, seconds=10)
+        return found
 
     def read(self, path: str) -> AsyncGenerator[bytes, None]:
         return self._get(path)
