@@ -4,6 +4,7 @@ import asyncio
 import io
 import os
 import socket
+import time
 import zipfile
 
 import pytest
@@ -11,11 +12,19 @@ import smbclient
 from smbclient._io import SMBFileTransaction, SMBRawIO, set_info
 from smbprotocol.file_info import FileBasicInformation
 
-from airflow_file_events.model.errors import FolderMissing, InvalidDefinition, PassingFault, StoreError
+from airflow_file_events.model.errors import (
+    FolderMissing,
+    InvalidDefinition,
+    NameTaken,
+    PassingFault,
+    StoreError,
+)
 from airflow_file_events.model.location import parse_location
 from airflow_file_events.model.scope import Scope
 from airflow_file_events.stores.registry import open_store
 from airflow_file_events.stores.smb import store as smb
+from airflow_file_events.stores.smb.renaming import name_lock
+from airflow_file_events.testing.conformance.changing import winners
 from airflow_file_events.testing.folders import chunks, fresh_folder
 from dev.harness.every_store import wait_for_files
 from dev.harness.smb_server import SmbServer
@@ -207,8 +216,8 @@ async def test_what_is_both_hidden_and_system_is_left_out_with_a_reason(folder, 
             unc = smb_server.unc(folder.address + name)
             with SMBRawIO(unc, share_access="rwd", desired_access=0x100, **login) as entry:
                 (change := FileBasicInformation())["file_attributes"] = attributes
-                for time in ("creation_time", "last_access_time", "last_write_time", "change_time"):
-                    change[time] = 0
+                for field in ("creation_time", "last_access_time", "last_write_time", "change_time"):
+                    change[field] = 0
                 with SMBFileTransaction(entry) as transaction:
                     set_info(transaction, change)
     names, page = await listing_of(folder.store, folder.root)
@@ -231,3 +240,25 @@ async def test_a_zip_that_is_cut_short_is_told_from_a_whole_one(folder):
     for data, cut in ((content.getvalue()[:-30], "zip"), (content.getvalue(), None), (b"never a zip", None)):
         folder.put("a.xlsx", data)
         assert (await inspect(folder, "a.xlsx")).cut_short == cut
+
+
+async def test_rivals_for_a_name_never_replace_each_other(folder):
+    """Unaided, Samba lets two win about one race in six."""
+    stores = [folder.another_store() for _ in range(6)]
+    for name in map(str, range(60)):
+        sources = [f"{name}-{rival}" for rival in range(len(stores))]
+        folder.put_many(sources)
+        moves = [
+            s.move(folder.path(each), folder.path(name)) for s, each in zip(stores, sources, strict=True)
+        ]
+        assert len(await winners(moves, NameTaken)) == 1
+    assert len(os.listdir(folder.server.on_disk(folder.address))) == 60 * len(stores)
+
+
+async def test_a_lock_that_outlived_its_server_is_removed(folder):
+    folder.put_many(["a.csv"])
+    lock = folder.server.on_disk(folder.address) / name_lock("/B.csv")[1:]
+    lock.touch()
+    os.utime(lock, (0, time.time() - 3600))
+    await folder.store.move(folder.path("a.csv"), folder.path("b.csv"))
+    assert os.listdir(lock.parent) == ["b.csv"]

@@ -12,7 +12,7 @@ import struct
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from typing import Any, NamedTuple, TypeVar
 
 from smbclient._io import SMBFileTransaction, SMBRawIO, query_info, set_info
@@ -28,13 +28,11 @@ from smbprotocol.file_info import (
     FileFsVolumeInformation,
     FileInformationClass,
     FileInternalInformation,
-    FileRenameInformation,
 )
 from smbprotocol.open import CreateDisposition, CreateOptions, ImpersonationLevel, ShareAccess
 from smbprotocol.open import FilePipePrinterAccessMask as Access
 
 from airflow_file_events.model import formats
-from airflow_file_events.model.errors import CannotRename
 from airflow_file_events.stores.smb import status as smb_status
 from airflow_file_events.stores.smb.hosts import Hosts
 
@@ -284,27 +282,10 @@ class SmbLink:
         is_plain = not file.tree_connect.is_dfs_share and file.file_name == name_in_share(path)
         return file.tree_connect if is_plain else None
 
-    def rename(self, source: str, target: str, replace: bool) -> None:
-        file, destination = self._claim(source), self.handle(target, Access.FILE_READ_ATTRIBUTES)
-        if file.fd.tree_connect.is_dfs_share or destination.fd.tree_connect.is_dfs_share:
-            # Only an open finds out where a DFS link leads.
-            for path in (source, target):
-                with suppress(SMBException):
-                    self.look(path)
-            file, destination = self._claim(source), self.handle(target, Access.FILE_READ_ATTRIBUTES)
-        share, name = destination.fd.tree_connect, destination.fd.file_name
-        if share.share_name.lower() != file.fd.tree_connect.share_name.lower():
-            raise CannotRename(f"{source} and {target} are on different shares.")
-        change = FileRenameInformation()
-        change["replace_if_exists"] = replace
-        change["file_name"] = name.split("\\", 2)[-1] if share.is_dfs_share else name
-        with SMBFileTransaction(file) as transaction:
-            set_info(transaction, change)
-
     def remove(self, path: str) -> None:
         change = FileDispositionInformation()
         change["delete_pending"] = True
-        with SMBFileTransaction(self._claim(path)) as transaction:
+        with SMBFileTransaction(self.claim(path)) as transaction:
             set_info(transaction, change)
 
     def make_folder(self, path: str) -> None:
@@ -313,7 +294,7 @@ class SmbLink:
             self.handle(path, Access.FILE_READ_ATTRIBUTES, options=options, create=True)
         ).commit()
 
-    def _claim(self, path: str) -> Handle:
+    def claim(self, path: str) -> Handle:
         """A handle follows its file through renames, so two callers must never hold one at once."""
         kind = (
             CreateOptions.FILE_DIRECTORY_FILE if path.endswith("/") else CreateOptions.FILE_NON_DIRECTORY_FILE

@@ -21,9 +21,12 @@ from airflow_file_events.model.errors import (
 )
 
 NO_MORE_ENTRIES = (0x80000006, 0xC000000F)
-NO_SUCH_PATH = (0xC0000034, 0xC000003A, 0xC0000225)
+NO_SUCH_FOLDER = 0xC000003A
+NO_SUCH_PATH = (0xC0000034, NO_SUCH_FOLDER, 0xC0000225)
 NO_SUCH_SHARE = 0xC00000CC
 TOO_MANY_CHANGES = 0x0000010C
+IN_USE, NAME_TAKEN, _BEING_DELETED = 0xC0000043, 0xC0000035, 0xC0000056
+HELD = (IN_USE, NAME_TAKEN, _BEING_DELETED)
 
 
 class InUse(StoreError):
@@ -35,11 +38,11 @@ _MEANINGS: dict[int | None, tuple[type[StoreError], str]] = {
     **dict.fromkeys(NO_SUCH_PATH, (FileMissing, "No such file")),
     0xC0000103: (FileMissing, "Not a folder"),
     0xC00000BA: (FileMissing, "A folder, not a file"),
-    0xC0000056: (FileMissing, "Being deleted"),
+    _BEING_DELETED: (FileMissing, "Being deleted"),
     0xC0000123: (FileMissing, "Deleted"),
-    0xC0000035: (NameTaken, "The name is taken"),
+    NAME_TAKEN: (NameTaken, "The name is taken"),
     NO_SUCH_SHARE: (FolderMissing, "No such share (the first part of the path names the share)"),
-    0xC0000043: (InUse, "Another program has the file open"),
+    IN_USE: (InUse, "Another program has the file open"),
     0xC0000054: (InUse, "Another program has locked the file"),
     0xC00000D4: (CannotRename, "On another volume"),
     0xC0000033: (StoreError, "The server does not allow this name"),

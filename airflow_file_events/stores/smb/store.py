@@ -26,6 +26,7 @@ from airflow_file_events.stores.file_server.store import Entries, ShareStore, ti
 from airflow_file_events.stores.smb import status as smb_status
 from airflow_file_events.stores.smb.link import THREADS, Facts, Handle, Look, SmbLink, name_in_share, seconds
 from airflow_file_events.stores.smb.probes import probe
+from airflow_file_events.stores.smb.renaming import rename
 from airflow_file_events.stores.smb.status import InUse
 
 if TYPE_CHECKING:
@@ -224,7 +225,7 @@ class SmbStore(ShareStore[SmbLink]):
     async def _rename(self, source: str, target: str, replace: bool) -> None:
         self._require_legal(target)
         try:
-            await self._patiently(SmbLink.rename, source, target, replace)
+            await self._patiently(rename, source, target, replace)
         except NameTaken as error:
             raise NameTaken(f"The name is taken: {self.location.show(target)}") from error
 
