@@ -137,7 +137,9 @@ class Scene:
 
     def _has_listed(self, name) -> bool:
         rows = self.airflow.client().get("/file-events/api/overview").json()["rows"]
-        return any(row["name"] == name and row["last_scan"] for row in rows)
+        scans = [datetime.fromisoformat(r["last_scan"]) for r in rows if r["name"] == name and r["last_scan"]]
+        # A sensor's worker lists first, and its trigger must too.
+        return any(name.startswith("supplier") or scan > self._deferred_at for scan in scans)
 
     @contextmanager
     def _running(self):
@@ -156,7 +158,8 @@ class Scene:
             (airflow.home / "allowed").write_text(str(self.ids["orders"]))
             airflow.wait_for_task(self.run, "wait", "deferred")
             airflow.wait_for_runs("load_orders", 2)
-            airflow.wait_for_task(transfers, "hanging", "deferred")
+            trigger = airflow.wait_for_task(transfers, "hanging", "deferred")["trigger"]
+            self._deferred_at = datetime.fromisoformat(trigger["created_date"])
             yield
         finally:
             stop.set()
