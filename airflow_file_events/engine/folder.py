@@ -192,8 +192,8 @@ class Folder:
             return (math.floor(now / interval + 0.1) + 1) * interval
         # Spread, so that folders which began together do not stay together.
         due = now + interval * random.uniform(0.9, 1.0)
-        # A few together cost far less than each alone, with cold caches.
-        return due - due % (5 if interval >= 120 else 1) if interval >= 60 else due
+        # Close together, caches stay warm. At one instant, their threads would fight over the interpreter.
+        return due - 0.95 * (due % (5 if interval >= 120 else 1)) if interval >= 60 else due
 
     async def _list(self, finder: ChangeFinder) -> None:
         async with self.shared.turn_to_list():
