@@ -214,7 +214,7 @@ async def _describe(folders: TaskFolders, folder: Location, file: FileInfo, keyw
                 break
     if keyword == "failed_dir" and (note := await files.stat(file.path + NOTE_ENDING)):
         # Only names are taken from it: whoever can write there must not choose paths for us.
-        with suppress(StoreError, ValueError, KeyError, TypeError):
+        with suppress(StoreError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             text = await files.read(note.path) if note.size < _LARGEST_NOTE else None
             earlier = json.loads(text or b"")["file"]
             if isinstance(earlier.get("group"), str):

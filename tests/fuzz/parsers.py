@@ -4,8 +4,6 @@ import asyncio
 import json
 from datetime import UTC, date
 
-import msgspec
-
 from airflow_file_events.model.errors import InvalidDefinition, StoreError
 from airflow_file_events.model.files import Traits
 from airflow_file_events.model.formats import cut_short
@@ -20,8 +18,11 @@ from airflow_file_events.stores.azure import listing as azure
 from airflow_file_events.stores.azure.notifications import parse_azure_message
 from airflow_file_events.stores.bucket.notifications import UnreadableMessage
 from airflow_file_events.stores.ftp import formats as ftp
+from airflow_file_events.stores.gcs import client as google
 from airflow_file_events.stores.gcs.feed import parse_gcs_message
 from airflow_file_events.stores.gcs.objects import Listing
+from airflow_file_events.stores.graph.client import Reply
+from airflow_file_events.stores.graph.items import ItemPage
 from airflow_file_events.stores.s3 import listing as s3
 from airflow_file_events.stores.s3.notifications import parse_s3_message
 
@@ -46,6 +47,7 @@ AZURE_LISTING = (
     "<BlobPrefix><Name>in/</Name></BlobPrefix></Blobs><NextMarker>m</NextMarker></EnumerationResults>"
 )
 GCS_OBJECT = {"name": "a", "size": "12", "generation": "7", "timeCreated": "2027-01-04T10:00:00.5Z"}
+GRAPH_ITEM = {"id": "1", "name": "a", "size": 12, "file": {}, "lastModifiedDateTime": "2027-01-04T10:00:00Z"}
 
 
 def as_bytes(text):
@@ -68,6 +70,18 @@ def choosing(keyword):
 
 def manifest(**columns):
     return lambda text: parse_manifest(Manifest("*", **columns), text, "day/list", ["/in/"])
+
+
+def gcs_listing(text):
+    try:
+        return google.decode(Listing, as_bytes(text)).batch()
+    except Exception as error:
+        raise google.translate(error, "in/") or error from None
+
+
+def graph_listing(text):
+    reply = Reply(200, {}, as_bytes(text), "in/")
+    return reply.complaint, [item.entry() for item in reply.read(ItemPage).value]
 
 
 def index_of(name):
@@ -148,9 +162,14 @@ PARSERS = {
         [AZURE_LISTING],
     ),
     "GCS listings": (
-        lambda text: msgspec.json.decode(text.encode("utf-8", "replace"), type=Listing, strict=False).batch(),
-        msgspec.DecodeError,
+        gcs_listing,
+        StoreError,
         [json.dumps({"kind": "storage#objects", "items": [GCS_OBJECT], "prefixes": ["in/"]})],
+    ),
+    "Graph listings": (
+        graph_listing,
+        StoreError,
+        [json.dumps({"value": [GRAPH_ITEM], "@odata.nextLink": "n"})],
     ),
     "FTP lines": (
         lambda text: (ftp.parse_line(text[:8192]), ftp.parse_facts(text[:8192])),  # ftplib's longest line.

@@ -185,6 +185,14 @@ def test_a_run_is_told_to_name_the_data(tmp_path, name, cause):
     assert cause in str(refusal)
 
 
+@pytest.mark.parametrize("note", ['{"file": "b"}', '{"file": null}', "[]", "{", "[" * 20_000], ids=len)
+def test_a_file_runs_again_whatever_its_note_holds(tmp_path, note):
+    put(tmp_path, "failed/b")
+    (tmp_path / "failed/b.reason.json").write_text(note)
+    [file] = Run({"failed_dir": "failed"}, path=tmp_path).find("failed/b")
+    assert (file["relative_path"], file["filed_in"]) == ("b", "failed_dir")
+
+
 def test_a_reason_is_a_sentence():
     assert str(Failure("load", "upstream_failed")) == "Task load did not run after an earlier failure"
     files = [{"uri": name, "version": "1", "event": "created", "group": "g"} for name in "ab"]

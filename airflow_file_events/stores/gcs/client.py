@@ -66,7 +66,7 @@ class Refusal(Exception):
     def __init__(self, response: aiohttp.ClientResponse, body: bytes) -> None:
         self.status, self.reason, message = response.status, "", response.reason
         self.retry_after = values.number(response.headers.get("Retry-After")) or 0.0
-        with suppress(msgspec.DecodeError, LookupError, TypeError):
+        with suppress(msgspec.DecodeError, RecursionError, LookupError, TypeError):
             error = msgspec.json.decode(body)["error"]
             message = error["message"]
             self.reason = (error.get("errors") or error["details"])[0]["reason"]
@@ -90,7 +90,7 @@ def translate(error: Exception, subject: str) -> StoreError | None:
             isinstance(one, auth.TransportError | auth.TimeoutError) for one in (error, error.__cause__)
         )
         return (PassingFault if is_passing else AccessDenied)(f"Cannot sign in for {subject}: {text}")
-    if isinstance(error, msgspec.DecodeError):
+    if isinstance(error, msgspec.DecodeError | RecursionError):
         return PassingFault(f"The answer for {subject} is cut short or malformed ({text})")
     if isinstance(error, aiohttp.ClientError):
         return PassingFault(f"{text} ({subject})")

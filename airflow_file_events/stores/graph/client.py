@@ -67,12 +67,12 @@ class Reply:
     def read(self, kind: type[T]) -> T:
         try:
             return msgspec.json.decode(self.body, type=kind)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise PassingFault(f"Microsoft Graph's answer about {self.subject} is garbled: {error}") from None
 
     @property
     def complaint(self) -> str:
-        with suppress(msgspec.DecodeError, LookupError, TypeError):
+        with suppress(msgspec.DecodeError, RecursionError, LookupError, TypeError):
             error = msgspec.json.decode(self.body)["error"]
             return f"{self.status} {error['code']}: {error['message']}"[:300]
         return f"HTTP {self.status}"
