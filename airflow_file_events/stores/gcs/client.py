@@ -31,6 +31,7 @@ from airflow_file_events.model.errors import (
 )
 from airflow_file_events.stores.bucket.shared_client import CONNECT_SECONDS, SILENCE_SECONDS
 from airflow_file_events.stores.bucket.store import ObjectStore
+from airflow_file_events.stores.garbled import GARBLED_JSON
 from airflow_file_events.stores.gcs.login import find_credentials, read_extras
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class Refusal(Exception):
     def __init__(self, response: aiohttp.ClientResponse, body: bytes) -> None:
         self.status, self.reason, message = response.status, "", response.reason
         self.retry_after = values.number(response.headers.get("Retry-After")) or 0.0
-        with suppress(msgspec.DecodeError, RecursionError, LookupError, TypeError):
+        with suppress(*GARBLED_JSON, LookupError, TypeError):
             error = msgspec.json.decode(body)["error"]
             message = error["message"]
             self.reason = (error.get("errors") or error["details"])[0]["reason"]
@@ -90,7 +91,7 @@ def translate(error: Exception, subject: str) -> StoreError | None:
             isinstance(one, auth.TransportError | auth.TimeoutError) for one in (error, error.__cause__)
         )
         return (PassingFault if is_passing else AccessDenied)(f"Cannot sign in for {subject}: {text}")
-    if isinstance(error, msgspec.DecodeError | RecursionError):
+    if isinstance(error, GARBLED_JSON):
         return PassingFault(f"The answer for {subject} is cut short or malformed ({text})")
     if isinstance(error, aiohttp.ClientError):
         return PassingFault(f"{text} ({subject})")

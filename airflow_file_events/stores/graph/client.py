@@ -20,6 +20,7 @@ from airflow.providers.common.compat.connection import get_async_extra_dejson
 from yarl import URL
 
 from airflow_file_events.model.errors import AccessDenied, NameTaken, PassingFault, StoreError, VersionChanged
+from airflow_file_events.stores.garbled import GARBLED_JSON
 from airflow_file_events.stores.graph.login import Login
 
 if TYPE_CHECKING:
@@ -67,12 +68,12 @@ class Reply:
     def read(self, kind: type[T]) -> T:
         try:
             return msgspec.json.decode(self.body, type=kind)
-        except (msgspec.DecodeError, RecursionError) as error:
+        except GARBLED_JSON as error:
             raise PassingFault(f"Microsoft Graph's answer about {self.subject} is garbled: {error}") from None
 
     @property
     def complaint(self) -> str:
-        with suppress(msgspec.DecodeError, RecursionError, LookupError, TypeError):
+        with suppress(*GARBLED_JSON, LookupError, TypeError):
             error = msgspec.json.decode(self.body)["error"]
             return f"{self.status} {error['code']}: {error['message']}"[:300]
         return f"HTTP {self.status}"
